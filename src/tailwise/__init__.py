@@ -1,0 +1,54 @@
+"""Decide what a vision-language model sees in each epoch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tailwise.errors import TailwiseError, TailwiseWarning
+
+if TYPE_CHECKING:
+    from tailwise.feed.dataset import Dataset
+    from tailwise.feed.sampler import Sampler
+    from tailwise.pipeline.jobs import add, cluster, curate, embed, make_plan
+    from tailwise.pipeline.pool import Pool
+    from tailwise.plans.plan import Plan
+    from tailwise.vectors.clustering import find_clusters
+    from tailwise.vectors.kmeans import kmeans
+
+__all__ = [
+    "Dataset",
+    "Plan",
+    "Pool",
+    "Sampler",
+    "TailwiseError",
+    "TailwiseWarning",
+    "add",
+    "cluster",
+    "curate",
+    "embed",
+    "find_clusters",
+    "kmeans",
+    "make_plan",
+]
+
+# Each name is imported on first use: torch alone takes over a second.
+_HOMES = {
+    "Dataset": "feed.dataset",
+    "Sampler": "feed.sampler",
+    "Pool": "pipeline.pool",
+    "Plan": "plans.plan",
+    "find_clusters": "vectors.clustering",
+    "kmeans": "vectors.kmeans",
+    **dict.fromkeys(["add", "cluster", "curate", "embed", "make_plan"], "pipeline.jobs"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tailwise' has no attribute {name!r}")
+    return getattr(import_module(f"tailwise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

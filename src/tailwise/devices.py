@@ -1,0 +1,43 @@
+"""Which device to compute on, and the number type that it multiplies fastest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tailwise.errors import TailwiseError
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, or else CUDA, an Apple GPU or the CPU, in that order."""
+    present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
+    present = present if torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name is not None and name.lower() not in present:
+        raise TailwiseError(f"There is no device {name!r} here. Choose from: {', '.join(present)}.")
+    return torch.device((name or present[0]).lower())
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """A 16-bit type where the hardware has one. Emulated, it is several times slower."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
+        return torch.bfloat16
+    if device.type != "cpu":
+        return torch.float16
+    has = torch.cpu.get_capabilities()
+    return torch.bfloat16 if has.get("avx512_bf16") or has.get("amx_bf16") else torch.float32
+
+
+@contextmanager
+def one_core_per_thread() -> Iterator[int]:
+    """Keep each torch operation on the thread that calls it; yield the cores that torch had.
+
+    Small products scale better side by side than split, and their rounding then does not depend
+    on the number of cores.
+    """
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield cores
+    finally:
+        torch.set_num_threads(cores)
