@@ -1,0 +1,1 @@
+"""Arrays only: from strata to quotas, and from a position in an epoch to a row."""

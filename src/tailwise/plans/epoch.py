@@ -1,0 +1,116 @@
+"""One epoch of a plan, computed on demand."""
+
+import hashlib
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from tailwise.errors import require
+from tailwise.plans.quotas import GOLDEN_STEP, ONE, Ints, epoch_quotas
+from tailwise.plans.settings import PlanSettings
+
+FIRST_CHUNK, CHUNK = 2**9, 2**16
+
+
+@dataclass(frozen=True)
+class Strata:
+    """`members` lists the rows of stratum 0, then of stratum 1, and so on."""
+
+    members: NDArray[np.integer]
+    sizes: Ints
+    quotas: Ints
+
+    @property
+    def starts(self) -> Ints:
+        return np.cumsum(self.sizes) - self.sizes
+
+
+def _key(*words: object) -> np.uint64:
+    digest = hashlib.blake2b(" ".join(map(str, words)).encode(), digest_size=8).digest()
+    return np.uint64(int.from_bytes(digest, "little"))
+
+
+class Epoch:
+    """Pool rows in training order. Takes `len`, an index, a slice, an array, and `np.asarray`.
+
+    `counts` holds each stratum's number of draws in this epoch.
+    """
+
+    def __init__(self, strata: Strata, settings: PlanSettings, number: int) -> None:
+        number = operator.index(number)
+        require(number >= 0, f"There is no epoch {number}: epochs count from 0.")
+        seed, draw = settings.seed, settings.draw
+        self._strata, self._starts = strata, strata.starts
+        self.counts, earlier = epoch_quotas(
+            strata.quotas, 0 if draw == "static" else number, int(_key("offset", seed)) % ONE
+        )
+        self._length = int(self.counts.sum())
+        self._cursors = earlier if draw == "rotate" else np.zeros_like(earlier)
+        self._member_key = _key("members", seed, number if draw == "independent" else 0)
+        self._place_key = _key("places", seed, number)
+        self._order_key = _key("order", seed, number)
+
+        # With 2m rounds for at most m repeats, a whole round lies between two copies.
+        self._rounds = 2 * int(np.max(-(-self.counts // np.maximum(strata.sizes, 1))))
+        require(
+            self._rounds * int(self.counts.max()) < 2**62,
+            f"A sample would repeat {self._rounds // 2:,} times in an epoch. Set max_repeat.",
+        )
+        spread = int(_key("phases", seed, number)) % ONE + GOLDEN_STEP * np.arange(len(earlier))
+        self._phases = spread % ONE * self._rounds // ONE
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> int: ...
+    @overload
+    def __getitem__(self, index: slice | list[int] | NDArray[np.integer]) -> Ints: ...
+    def __getitem__(self, index: SupportsIndex | slice | ArrayLike) -> int | Ints:
+        if isinstance(index, slice):
+            positions = range(self._length)[index]
+            rows = np.empty(len(positions), np.int64)
+            for start in range(0, len(positions), CHUNK):
+                chunk = positions[start : start + CHUNK]
+                rows[start : start + CHUNK] = self[np.arange(chunk.start, chunk.stop, chunk.step)]
+            return rows
+        wanted = np.asarray(index)
+        if wanted.size and wanted.dtype.kind not in "iu":
+            raise IndexError(f"Positions in an epoch are whole numbers, not {wanted.dtype}.")
+        if np.any((wanted < -self._length) | (wanted >= self._length)):
+            raise IndexError(f"A position lies outside this epoch of {self._length:,} samples.")
+        flat = wanted.astype(np.int64).ravel() % self._length
+        order = np.argsort(flat, kind="stable")
+        flat[order] = self._rows(flat[order])
+        return flat.reshape(wanted.shape) if wanted.ndim else int(flat[0])
+
+    def __iter__(self) -> Iterator[int]:
+        return self.rows(range(self._length))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"Epoch({self._length:,} rows)"
+
+    def rows(self, positions: range) -> Iterator[int]:
+        """The rows at these ascending positions, one by one."""
+        size = FIRST_CHUNK  # each row may cost a read from a cold disk, so start small
+        while positions:
+            chunk, positions = positions[:size], positions[size:]
+            yield from self[chunk.start : chunk.stop : chunk.step].tolist()
+            size = min(2 * size, CHUNK)
+
+    def _rows(self, ascending: Ints) -> Ints:
+        from tailwise.plans import kernels  # numba is slow to import, and `status` needs none
+
+        strata, draws = kernels.shuffled_draws(
+            ascending, self.counts, self._phases, self._rounds, self._order_key
+        )
+        sizes, keys = self._strata.sizes, (self._member_key, self._place_key)
+        members = kernels.drawn_members(strata, draws, sizes, self.counts, self._cursors, *keys)
+        return np.asarray(self._strata.members[self._starts[strata] + members], np.int64)

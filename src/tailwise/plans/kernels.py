@@ -1,0 +1,128 @@
+"""The integer kernels that turn a position in an epoch into a member of a stratum.
+
+Saved plans depend on every bit computed here. The kernels share one file because numba's cache
+notices changes only in the file of the function that it compiled.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.jit import kernel
+from tailwise.plans.quotas import Ints
+
+FEISTEL_ROUNDS = 6
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
+MIX_2 = np.uint64(0x94D049BB133111EB)
+
+
+@kernel
+def derive(key: np.uint64, value: int) -> np.uint64:
+    """A new key from a key and a number, by SplitMix64's finaliser."""
+    x = key ^ (np.uint64(value + 1) * GOLDEN)
+    x = (x ^ (x >> np.uint64(30))) * MIX_1
+    x = (x ^ (x >> np.uint64(27))) * MIX_2
+    return x ^ (x >> np.uint64(31))
+
+
+@kernel
+def permute(index: int, size: int, key: np.uint64) -> int:
+    """A keyed bijection of 0..size-1: a Feistel network, walked until it lands inside."""
+    if size == 1:
+        return 0
+    bits = 5  # narrower halves shuffle unevenly
+    while 1 << bits < size:
+        bits += 1
+    low_bits = bits // 2
+    low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
+    while True:
+        low, high = index & low_mask, index >> low_bits
+        for step in range(0, FEISTEL_ROUNDS, 2):
+            high ^= int(np.int64(derive(key, low * FEISTEL_ROUNDS + step))) & high_mask
+            low ^= int(np.int64(derive(key, high * FEISTEL_ROUNDS + step + 1))) & low_mask
+        index = high << low_bits | low
+        if index < size:
+            return index
+
+
+@kernel
+def _draws_before(round_: int, rounds: int, counts: Ints, phases: Ints, starts: Ints) -> int:
+    """Fill `starts` with each stratum's draws in earlier rounds, and return their sum."""
+    total = 0
+    for stratum in range(len(counts)):
+        starts[stratum] = (counts[stratum] * round_ + phases[stratum]) // rounds
+        total += starts[stratum]
+    return total
+
+
+@kernel
+def shuffled_draws(
+    positions: Ints, counts: Ints, phases: Ints, rounds: int, key: np.uint64
+) -> tuple[Ints, Ints]:
+    """The order: for ascending positions, the stratum and the number of its draw in this epoch.
+
+    Stratum i gives round r its draws from (n_i·r + phase_i) // rounds on. Each round is shuffled.
+    """
+    strata, draws = np.empty_like(positions), np.empty_like(positions)
+    firsts, lasts, ends = np.empty_like(counts), np.empty_like(counts), np.empty_like(counts)
+    round_, start, stop = -1, 0, 0
+    for i, position in enumerate(positions):
+        if position >= stop:
+            # Gallop to the round that holds the position: usually the next one.
+            round_, step = round_ + 1, 1
+            while step:
+                ahead = min(round_ + step, rounds)
+                if _draws_before(ahead, rounds, counts, phases, firsts) <= position:
+                    round_, step = ahead, step * 2
+                else:
+                    step //= 2
+            start = _draws_before(round_, rounds, counts, phases, firsts)
+            stop = _draws_before(round_ + 1, rounds, counts, phases, lasts)
+            taken = 0
+            for stratum in range(len(counts)):
+                taken += lasts[stratum] - firsts[stratum]
+                ends[stratum] = taken
+        slot = permute(position - start, stop - start, derive(key, round_))
+        stratum, span = 0, len(ends)
+        while span > 1:  # a binary search without a branch to mispredict
+            half = span // 2
+            stratum += half * (ends[stratum + half - 1] <= slot)
+            span -= half
+        strata[i], draws[i] = stratum, lasts[stratum] - (ends[stratum] - slot)
+    return strata, draws
+
+
+@kernel
+def drawn_members(
+    strata: Ints,
+    draws: Ints,
+    sizes: Ints,
+    counts: Ints,
+    cursors: Ints,
+    member_key: np.uint64,
+    epoch_key: np.uint64,
+) -> Ints:
+    """The draw: which of its members a stratum gives for each draw number.
+
+    A stratum takes n places of its seeded order, from its cursor on, wrapping round. The places
+    are reshuffled every epoch, so that a sample meets new batch-mates; those drawn once more than
+    the rest stay first, so that copies remain a whole stratum apart.
+    """
+    members = np.empty_like(draws)
+    for i, stratum in enumerate(strata):
+        size = sizes[stratum]
+        place, extra = draws[i] % size, counts[stratum] % size
+        first, span = (0, extra) if place < extra else (extra, size - extra)
+        place = first + permute(place - first, span, derive(epoch_key, stratum))
+        members[i] = permute((cursors[stratum] + place) % size, size, derive(member_key, stratum))
+    return members
+
+
+@kernel
+def group_rows(strata: NDArray[np.integer], starts: Ints, members: NDArray[np.integer]) -> None:
+    """A counting sort: list each stratum's rows in `members`, from its start on."""
+    free = starts.copy()
+    for row, stratum in enumerate(strata):
+        if stratum >= 0:
+            members[free[stratum]] = row
+            free[stratum] += 1

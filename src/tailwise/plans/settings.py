@@ -1,0 +1,60 @@
+"""The settings of a plan."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+
+from tailwise.errors import require
+
+METHODS = ("dynamics", "classes", "random")
+DRAWS = ("rotate", "independent", "static")
+MAX_EPOCH_SAMPLES = 2**40
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanSettings:
+    """`samples`, where given, takes the place of `fraction`. `max_repeat=None` is no cap."""
+
+    method: str = "dynamics"
+    alpha: float = 0.2
+    fraction: float = 0.5
+    samples: int | None = None
+    max_repeat: int | None = 4
+    draw: str = "rotate"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value, choices in ("method", self.method, METHODS), ("draw", self.draw, DRAWS):
+            require(value in choices, f"There is no {name} {value!r}. Use {', '.join(choices)}.")
+        require(
+            0 <= self.alpha <= 10,
+            f"alpha is {self.alpha}. Give 0 (equal quotas) to 10; 1 is plain random sampling.",
+        )
+        require(
+            0 < self.fraction < math.inf,
+            f"fraction is {self.fraction}. Give the share of the pool in one epoch, such as 0.5.",
+        )
+        for name, count in ("samples", self.samples), ("max_repeat", self.max_repeat):
+            require(
+                count is None or (isinstance(count, Integral) and count >= 1),
+                f"{name} is {count}. Give a whole number, 1 or more.",
+            )
+        require(
+            isinstance(self.seed, Integral) and 0 <= self.seed < 2**63,
+            f"seed is {self.seed}. Give a whole number from 0 to 2^63 - 1.",
+        )
+
+    def epoch_length(self, drawable: int) -> int:
+        """T, for a pool with this many samples to draw from."""
+        require(drawable, "There is no sample to draw from: every row is dropped or left out.")
+        total = int(self.samples or max(1, round(self.fraction * drawable)))
+        require(
+            self.max_repeat is None or total <= self.max_repeat * drawable,
+            f"An epoch of {total:,} samples cannot be drawn from {drawable:,} with max_repeat "
+            f"{self.max_repeat}. Ask for fewer samples, or allow more repeats.",
+        )
+        require(
+            total <= MAX_EPOCH_SAMPLES,
+            f"An epoch of {total:,} samples is past the limit of 2^40. Ask for fewer.",
+        )
+        return total
