@@ -1,0 +1,1 @@
+"""Arrays only: nearest centroids, k-means and merging."""
