@@ -1,0 +1,1 @@
+"""The one rule for decoding, orienting and resizing pictures."""

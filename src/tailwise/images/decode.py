@@ -1,0 +1,84 @@
+"""From a file's bytes to the RGB picture that a viewer would show."""
+
+import io
+import warnings
+from contextlib import suppress
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from tailwise.errors import TailwiseError
+
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+SUFFIXES = frozenset({"jpg", "jpeg", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"})
+MAX_PIXELS = 178_956_970  # where Pillow itself refuses
+TOO_LARGE = f"picture has over {MAX_PIXELS // 10**6} megapixels"
+
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow warns from half its limit on, and about EXIF that we then ignore. A filter around each
+# call would not be safe in decoding threads.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+warnings.filterwarnings("ignore", ".*(corrupt EXIF|Truncated File Read)", append=True)
+
+
+class UnreadablePicture(TailwiseError):
+    """The message is the reason that the sample is dropped with."""
+
+
+def decode(data: bytes, at_least: int | None = None) -> Image.Image:
+    """The first frame, upright, in 8-bit RGB, with transparency on white.
+
+    With `at_least`, a JPEG may come out smaller, with both sides at least that long.
+    """
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:  # programs often lift Pillow's own limit
+            raise Image.DecompressionBombError
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        image.load()
+        turn = _turn(image)
+        rgb = _on_white(image)
+    except Image.DecompressionBombError:
+        raise UnreadablePicture(TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise UnreadablePicture("not a picture") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise UnreadablePicture("picture is damaged or cut short") from error
+    rgb.info = {}
+    return rgb if turn is None else rgb.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # viewers show a picture with broken EXIF as it is stored
+        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # `convert` would clip these at 255, not scale them
+        levels = np.asarray(image)
+        clear = levels == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        with suppress(ImageCms.PyCMSError):
+            screen = ImageCms.createProfile("sRGB")
+            shown = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
+            image = shown or image
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    layer = image if image.mode == "RGBA" else image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, "white")
+    canvas.paste(layer, mask=layer)
+    return canvas

@@ -1,0 +1,125 @@
+"""Folders of pictures, with classes as subfolders and captions in `name.txt`."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tailwise.images.decode import SUFFIXES
+from tailwise.sources.sample import (
+    MAX_SIDECAR_BYTES,
+    SIDECARS,
+    Reading,
+    Sample,
+    describe,
+    is_hidden,
+    locate,
+    printable,
+    split_suffix,
+    to_table,
+)
+
+TRAINING_SPLITS = {"train", "training"}
+SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
+
+
+def walk(root: Path) -> Iterator[str]:
+    """The visible files below `root`, as relative paths, in order. Links are followed."""
+
+    def visit(prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+        real = os.path.realpath(root / prefix)
+        if real in ancestors or (prefix and Path(ancestors[0]).is_relative_to(real)):
+            return
+        with os.scandir(root / prefix) as listing:
+            entries = sorted((e.name, e.is_dir()) for e in listing if not is_hidden(e.name))
+        for name, is_folder in entries:
+            if not is_folder:
+                yield prefix + name
+            elif name != "lost+found":
+                yield from visit(f"{prefix}{name}/", (*ancestors, real))
+
+    return visit("", ())
+
+
+def survey(root: Path) -> tuple[int, str]:
+    """The size of all files, and a fingerprint that changes whenever one of them may have."""
+    size, digest = 0, hashlib.sha256()
+    for name in walk(root):
+        digest.update(os.fsencode(name))
+        with suppress(OSError):  # `read` gives the reason
+            stat = os.stat(f"{root}/{name}")
+            size += stat.st_size
+            digest.update(f" {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} ".encode())
+    return size, digest.hexdigest()[:32]
+
+
+def read(root: Path) -> Reading:
+    pictures, notices = [], []
+    sidecars: dict[str, dict[str, str]] = defaultdict(dict)
+    others: Counter[str] = Counter()
+    for name in walk(root):
+        stem, suffix = split_suffix(name)
+        if suffix in SUFFIXES:
+            pictures.append(name)
+        elif suffix in SIDECARS:
+            sidecars[stem][suffix] = name
+        else:
+            others[suffix] += 1
+    if others:
+        kinds = ", ".join(f"{count:,} .{suffix}" for suffix, count in others.most_common(8))
+        notices.append(f"{root} holds files that are not pictures or captions, unread: {kinds}.")
+
+    # "train" alone can be a class of vehicles, so every subfolder must be named like a split.
+    tops = {name.partition("/")[0].lower() for name in pictures if "/" in name}
+    nested = any(name.count("/") > 1 for name in pictures)
+    has_splits = bool(tops & TRAINING_SPLITS) and tops <= SPLITS and (nested or len(tops) > 1)
+
+    samples = []
+    for name, original in zip(pictures, _originals(root, pictures), strict=True):
+        *folders, _ = name.split("/")
+        if has_splits and folders and folders.pop(0).lower() not in TRAINING_SPLITS:
+            samples.append(Sample(printable(name), problem="in a validation or test split"))
+        elif original != name:
+            samples.append(Sample(printable(name), problem="a link to another picture here"))
+        else:
+            texts = sidecars.get(split_suffix(name)[0]) or sidecars.get(name, {})
+            samples.append(_sample(root, name, texts, printable(folders[0]) if folders else None))
+    return Reading(to_table(samples), notices=notices)
+
+
+def _originals(root: Path, names: list[str]) -> list[str]:
+    """For each name, the one that stands for its file: the file itself, or its first link."""
+    folders = {name.rpartition("/")[0] for name in names}
+    real_folders = {folder: os.path.realpath(root / folder) for folder in folders}
+    targets = []
+    for name in names:
+        path, (folder, _, file) = f"{root}/{name}", name.rpartition("/")
+        is_link = os.path.islink(path)
+        targets.append(os.path.realpath(path) if is_link else f"{real_folders[folder]}/{file}")
+    chosen: dict[str, str] = {}
+    for name, target in zip(names, targets, strict=True):
+        if target not in chosen or target == f"{root}/{name}":
+            chosen[target] = name
+    return [chosen[target] for target in targets]
+
+
+def _sample(root: Path, name: str, sidecars: dict[str, str], folder: str | None) -> Sample:
+    try:
+        contents = {}
+        for suffix, sidecar in sidecars.items():
+            with open(f"{root}/{sidecar}", "rb", opener=_without_waiting) as file:
+                size = os.fstat(file.fileno()).st_size
+                contents[suffix] = file.read(min(size, MAX_SIDECAR_BYTES + 1))
+        sample = describe(printable(name), contents)
+        sample = sample._replace(file=os.fsencode(name), label=sample.label or folder)
+        with open(f"{root}/{name}", "rb", buffering=0, opener=_without_waiting) as picture:
+            return locate(picture.fileno(), 0, os.fstat(picture.fileno()).st_size, sample)
+    except OSError as error:
+        return Sample(printable(name), problem=f"cannot be read: {error.strerror}")
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    """Opening a named pipe would otherwise hang."""
+    return os.open(path, flags | os.O_NONBLOCK)

@@ -1,0 +1,1 @@
+"""The pool on disk: a manifest, immutable parts, and commits."""

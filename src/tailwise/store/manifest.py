@@ -1,0 +1,73 @@
+"""The one file of a pool that changes: which parts make up each column, and which plans exist."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tailwise.errors import TailwiseError, require
+from tailwise.store.files import replace_file
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Part:
+    file: str
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """Values for the first `rows` rows, what made them, and the files that go with them."""
+
+    made_by: dict[str, Any] = field(default_factory=dict)
+    parts: tuple[Part, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def all_files(self) -> set[str]:
+        return {*self.files.values(), *(part.file for part in self.parts)}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> "Column":
+        parts = tuple(Part(**part) for part in record["parts"])
+        return Column(made_by=record["made_by"], parts=parts, files=record["files"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """`plans` lists, for each name, the file of each version."""
+
+    columns: dict[str, Column] = field(default_factory=dict)
+    plans: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @staticmethod
+    def read(root: Path) -> "Manifest":
+        path = root / MANIFEST
+        require(
+            path.is_file(),
+            f"There is no pool at {root}. Make one with `tailwise curate SOURCE`, or name another.",
+        )
+        try:
+            record = json.loads(path.read_bytes())
+            version = record["tailwise_format"]
+            if version <= FORMAT:
+                columns = {name: Column.from_json(c) for name, c in record["columns"].items()}
+                return Manifest(columns=columns, plans=record["plans"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise TailwiseError(
+                f"{path} is not a pool's manifest ({error!r}). Restore it, or name another pool."
+            ) from error
+        raise TailwiseError(
+            f"{root} has format {version}, and this tailwise reads up to {FORMAT}. Upgrade it."
+        )
+
+    def write(self, root: Path) -> None:
+        record = {"tailwise_format": FORMAT, **asdict(self)}
+        replace_file(root / MANIFEST, json.dumps(record, indent=1).encode())

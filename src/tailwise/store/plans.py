@@ -1,0 +1,83 @@
+"""Plan versions in a pool. Each is immutable, and pins the samples that it was made from."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tailwise.errors import require
+from tailwise.plans.epoch import Strata
+from tailwise.plans.plan import Plan
+from tailwise.plans.settings import PlanSettings
+from tailwise.store.files import write_array, write_json
+from tailwise.store.manifest import Column, Manifest
+from tailwise.store.snapshot import Snapshot
+
+
+class SavedPlan(Plan):
+    """A plan of a pool. `pinned` is the pool as the plan saw it.
+
+    `sources` holds their paths of today, so that an old plan follows a source that has moved.
+    """
+
+    def __init__(self, pool: Snapshot, name: str) -> None:
+        version, file = _find(pool, name)
+        record = pool.file(file)
+        columns = {name: Column.from_json(column) for name, column in record["pins"].items()}
+        self.pinned = Snapshot(pool.root, Manifest(columns=columns))
+        arrays = {name: self.pinned.file(file) for name, file in record["arrays"].items()}
+        strata = Strata(arrays["members"], arrays["sizes"].copy(), arrays["quotas"].copy())
+        super().__init__(strata, PlanSettings(**record["settings"]), self.pinned.rows)
+        self.sources = pool.lookup("sources")["path"]
+        self.version = version
+        self.fingerprint = record["fingerprint"]
+        self.facts: dict[str, Any] = record["facts"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.pinned.root, self.version)
+
+
+def _reopen(root: Path, version: str) -> SavedPlan:
+    return SavedPlan(Snapshot(root, Manifest.read(root)), version)
+
+
+def _find(pool: Snapshot, wanted: str) -> tuple[str, str]:
+    name, _, number = wanted.partition("@")
+    plans = pool.manifest.plans
+    versions = plans.get(name, {})
+    number = number or max(versions, key=int, default="")
+    known = ", ".join(f"{name}@{max(numbers, key=int)}" for name, numbers in plans.items())
+    require(
+        number in versions,
+        f"{pool.root} has no plan {wanted!r}. "
+        + (f"Its newest are: {known}." if known else "Make one with `tailwise plan`."),
+    )
+    return f"{name}@{number}", versions[number]
+
+
+def write_version(pool: Snapshot, name: str, plan: Plan, facts: dict[str, Any]) -> dict[str, str]:
+    """Write the plan's files, and return the versions of `name` to commit."""
+    arrays = {
+        field: write_array(pool.root, f"plan-{field}", array)
+        for field, array in vars(plan.strata).items()
+    }
+    record = {
+        "settings": asdict(plan.settings),
+        "fingerprint": plan.fingerprint,
+        "facts": facts,
+        "arrays": arrays,
+        "pins": {"samples": asdict(pool.column("samples"))},
+    }
+    versions = pool.manifest.plans.get(name, {})
+    number = max(map(int, versions), default=0) + 1
+    return versions | {str(number): write_json(pool.root, f"plan-{name}", record)}
+
+
+def pinned_files(pool: Snapshot) -> set[str]:
+    files: set[str] = set()
+    for versions in pool.manifest.plans.values():
+        for file in versions.values():
+            record = pool.file(file)
+            files |= {file, *record["arrays"].values()}
+            for column in record["pins"].values():
+                files |= Column.from_json(column).all_files
+    return files

@@ -1,0 +1,35 @@
+"""The Arrow tables of a pool. docs/pool-format.md explains each field."""
+
+import pyarrow as pa
+
+SCHEMAS = {
+    "samples": pa.schema(
+        {
+            "source": pa.int32(),
+            "key": pa.string(),
+            "occurrence": pa.int32(),
+            "file": pa.binary(),
+            "offset": pa.int64(),
+            "length": pa.int64(),
+            "stamp": pa.uint32(),
+            "captions": pa.list_(pa.string()),
+            "label": pa.int32(),
+            "problem": pa.string(),
+        }
+    ),
+    "sources": pa.schema(
+        {
+            "path": pa.string(),
+            "kind": pa.string(),
+            "size": pa.int64(),
+            "fingerprint": pa.string(),
+            "contents": pa.string(),
+            "sampled": pa.bool_(),
+            "problem": pa.string(),
+            "ranges": pa.list_(pa.list_(pa.int64(), 2)),
+        }
+    ),
+    "classes": pa.schema({"name": pa.string(), "label": pa.int32()}),
+    "retired": pa.schema({"row": pa.int64()}),
+    "pictures": pa.schema({"problem": pa.string()}),
+}

@@ -1,0 +1,80 @@
+"""A pool as it stood at one commit."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tailwise.errors import TailwiseError
+from tailwise.store.files import map_array, map_table
+from tailwise.store.manifest import Column, Manifest
+from tailwise.store.schemas import SCHEMAS
+from tailwise.store.stacked import StackedArray
+
+
+class Snapshot:
+    """Reads columns. It needs no lock, and never sees a later commit."""
+
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+        self._mapped: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.root, self.manifest)
+
+    @staticmethod
+    def open(root: Path) -> "Snapshot":
+        """The newest commit. Its files are mapped at once, so a writer may delete them."""
+        while True:
+            snapshot = Snapshot(root.absolute(), Manifest.read(root))
+            try:
+                for column in snapshot.manifest.columns.values():
+                    for name in column.all_files:
+                        snapshot.file(name)
+                return snapshot
+            except TailwiseError:
+                if Manifest.read(root) == snapshot.manifest:
+                    raise
+
+    @property
+    def rows(self) -> int:
+        return self.column("samples").rows
+
+    @property
+    def is_quick_look(self) -> bool:
+        """Whether some source has only a sample of itself in the pool."""
+        return any(self.lookup("sources")["sampled"].to_pylist())
+
+    def column(self, name: str) -> Column:
+        return self.manifest.columns.get(name, Column())
+
+    def file(self, name: str) -> Any:
+        """A table, an array or a JSON record, by the file's suffix."""
+        if name not in self._mapped:
+            path = self.root / name
+            try:
+                if path.suffix == ".json":
+                    self._mapped[name] = json.loads(path.read_bytes())
+                else:
+                    self._mapped[name] = (map_array if path.suffix == ".npy" else map_table)(path)
+            except (FileNotFoundError, ValueError) as error:
+                raise TailwiseError(
+                    f"{path} is missing or damaged. Restore it from a copy, or curate a new pool."
+                ) from error
+        return self._mapped[name]
+
+    def table(self, name: str) -> pa.Table:
+        if name not in self._mapped:
+            parts = [self.file(part.file) for part in self.column(name).parts]
+            self._mapped[name] = pa.concat_tables(parts or [SCHEMAS[name].empty_table()])
+        return self._mapped[name]
+
+    def array(self, name: str) -> StackedArray:
+        return StackedArray([self.file(part.file) for part in self.column(name).parts])
+
+    def lookup(self, name: str) -> pa.Table:
+        """One of the tables that the samples refer to by number: `sources` or `classes`."""
+        file = self.column("samples").files.get(name)
+        return self.file(file) if file else SCHEMAS[name].empty_table()

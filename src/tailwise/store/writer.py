@@ -1,0 +1,112 @@
+"""The one writer of a pool: its lock, its commits, and its clearing up."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tailwise.errors import TailwiseError, require
+from tailwise.store.files import PART_NAME, PARTS, join, sync_folder
+from tailwise.store.manifest import MANIFEST, Column, Manifest, Part
+from tailwise.store.plans import pinned_files
+from tailwise.store.snapshot import Snapshot
+
+LOCK, HOLDER = "lock", "lock.holder"
+JOIN_PARTS = 8
+LARGE_PART_ROWS = JOIN_PARTS**6
+
+
+class Writer:
+    """`now` is the pool as of the last commit."""
+
+    def __init__(self, root: Path) -> None:
+        self.now = Snapshot.open(root)
+        self.root = self.now.root
+
+    def extended(self, name: str, part: Part) -> Column:
+        """The column with one more part, ready to commit.
+
+        Eight small parts of like size are joined into one, so that frequent commits leave few
+        files, and a row is rewritten only a few times.
+        """
+        column = self.now.column(name)
+        parts = [*column.parts, part]
+        while (run := _small_run(parts)) >= JOIN_PARTS:
+            joined = join(self.root, name, [small.file for small in parts[-run:]])
+            (self.root / parts[-1].file).unlink()  # the one that no commit has named
+            parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
+        return replace(column, parts=tuple(parts))
+
+    def commit(
+        self, columns: dict[str, Column], plans: dict[str, dict[str, str]] | None = None
+    ) -> None:
+        """Make these columns and plans part of the pool, all at once."""
+        before = self.now.manifest
+        after = Manifest(columns=before.columns | columns, plans=before.plans | (plans or {}))
+        sync_folder(self.root / PARTS)
+        after.write(self.root)
+        self.now = Snapshot(self.root, after)
+        self._delete(_column_files(before))
+
+    def sweep(self) -> None:
+        """Delete the files that were written but never committed. No task may be running."""
+        names = os.listdir(self.root / PARTS)
+        self._delete({f"{PARTS}/{name}" for name in names if PART_NAME.fullmatch(name)})
+
+    def _delete(self, files: set[str]) -> None:
+        unused = files - _column_files(self.now.manifest)
+        for name in unused and unused - pinned_files(self.now):
+            (self.root / name).unlink(missing_ok=True)
+
+
+def _column_files(manifest: Manifest) -> set[str]:
+    return {name for column in manifest.columns.values() for name in column.all_files}
+
+
+def _small_run(parts: list[Part]) -> int:
+    """How many of the last parts are below the next power of eight above the very last."""
+    bound = JOIN_PARTS
+    while bound <= parts[-1].rows:
+        bound *= JOIN_PARTS
+    bound = min(bound, LARGE_PART_ROWS)
+    return next((i for i, part in enumerate(reversed(parts)) if part.rows >= bound), len(parts))
+
+
+@contextmanager
+def writing(root: Path, *, create: bool = False) -> Iterator[Writer]:
+    """Hold the pool's lock. The system frees it when the process ends, however that happens."""
+    if create and not (root / MANIFEST).exists():
+        ours = {LOCK, HOLDER, "manifest.draft", "lost+found", ".DS_Store"}
+        require(
+            not root.exists() or (root.is_dir() and set(os.listdir(root)) <= ours),
+            f"{root} is not a pool, and not an empty folder. Name a new folder with --pool.",
+        )
+        root.mkdir(parents=True, exist_ok=True)
+    else:
+        Manifest.read(root)
+    lock = FileLock(root / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        holder = "another process"
+        with suppress(OSError):
+            holder = (root / HOLDER).read_text() or holder
+        raise TailwiseError(
+            f"{root} is being written by {holder}. Wait for it to end; reading needs no wait."
+        ) from None
+    try:
+        (root / HOLDER).write_text(f"process {os.getpid()} on {socket.gethostname()}")
+        if not (root / MANIFEST).exists():
+            Manifest().write(root)
+        (root / PARTS).mkdir(exist_ok=True)
+        writer = Writer(root)
+        writer.sweep()
+        yield writer
+        writer.sweep()
+    finally:
+        (root / HOLDER).unlink(missing_ok=True)
+        lock.release()
