@@ -1,0 +1,37 @@
+"""Make real vectors for the k-means benchmark: DINOv2's 256 patch tokens per picture.
+
+python benchmarks/patch_vectors.py PHOTOS patches.npy --pictures 1000
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import AutoImageProcessor, AutoModel
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--pictures", type=int, default=1000)
+    parser.add_argument("--encoder", default="facebook/dinov2-base")
+    args = parser.parse_args()
+
+    paths = sorted(p for p in args.folder.rglob("*") if p.suffix.lower() in {".jpg", ".jpeg"})
+    paths = [paths[i] for i in np.linspace(0, len(paths) - 1, args.pictures).astype(int)]
+    processor = AutoImageProcessor.from_pretrained(args.encoder)
+    model = AutoModel.from_pretrained(args.encoder)
+    blocks = []
+    for start in range(0, len(paths), 8):
+        images = [Image.open(path).convert("RGB") for path in paths[start : start + 8]]
+        with torch.inference_mode():
+            tokens = model(**processor(images, return_tensors="pt")).last_hidden_state[:, 1:]
+        blocks.append(torch.nn.functional.normalize(tokens.flatten(0, 1)).half().numpy())
+    np.save(args.out, np.concatenate(blocks))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""The commands."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tailwise
+from tailwise.cli import options as o
+from tailwise.cli.printing import Section, show, show_warning
+from tailwise.errors import TailwiseError, require
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tailwise {tailwise.__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Example: tailwise curate 'shards/{000..099}.tar'")
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Decide what a vision-language model sees in each epoch.
+
+    An option left out keeps the value that the pool has recorded.
+    """
+
+
+@app.command(epilog="Example: tailwise curate 'shards/{000..099}.tar' --fraction 0.25")
+def curate(
+    sources: o.Sources = None,
+    pool: o.Pool = None,
+    limit: o.Limit = None,
+    device: o.Device = None,
+    encoder: o.Encoder = None,
+    embed_size: o.EmbedSize = None,
+    rebuild: o.Rebuild = False,
+    clusters: o.Clusters = None,
+    merge: o.Merge = None,
+    memory: o.Memory = None,
+    name: o.Name = "default",
+    method: o.Method = None,
+    alpha: o.Alpha = None,
+    fraction: o.Fraction = None,
+    samples: o.Samples = None,
+    max_repeat: o.MaxRepeat = None,
+    draw: o.Draw = None,
+    seed: o.Seed = None,
+    json: o.Json = False,
+) -> None:
+    """Add, embed, cluster and plan. Run it again to resume, or with more sources to grow."""
+    options = o.given(encoder=encoder, embed_size=embed_size, clusters=clusters, merge=merge)
+    options |= o.given(
+        method=method, alpha=alpha, fraction=fraction, samples=samples, memory=memory
+    )
+    options |= o.given(max_repeat=max_repeat, draw=draw, seed=seed, limit=limit, device=device)
+    folder = _pool_for(sources, pool)
+    done = tailwise.curate(sources or [], pool=folder, name=name, rebuild=rebuild, **options)
+    show(done, json, ~Section.PLANS, plan=name)
+
+
+@app.command(epilog="Example: tailwise demo --pool demo-pool")
+def demo(pool: o.Pool = None, device: o.Device = None, json: o.Json = False) -> None:
+    """Curate 1,000 built-in pictures from Open Clip Art, a fifth of them stars."""
+    from tailwise.demo import clip_art
+
+    done = clip_art.curate(pool or o.DEFAULT_POOL, device)
+    show(done, json, ~Section.PLANS, "default", clip_art.stars(done))
+
+
+@app.command(epilog="Example: tailwise add 'new/*.tar'")
+def add(
+    sources: o.Sources, pool: o.Pool = None, limit: o.Limit = None, json: o.Json = False
+) -> None:
+    """Index sources, and give each new sample a row."""
+    done = tailwise.add(sources or [], pool=_pool_for(sources, pool), limit=limit)
+    show(done, json, Section.SAMPLES)
+
+
+@app.command(epilog="Example: tailwise embed --encoder facebook/dinov2-base --embed-size 224")
+def embed(
+    pool: o.Pool = None,
+    device: o.Device = None,
+    encoder: o.Encoder = None,
+    embed_size: o.EmbedSize = None,
+    rebuild: o.Rebuild = False,
+    json: o.Json = False,
+) -> None:
+    """Give an image vector to each row that lacks one, and drop unreadable pictures."""
+    options = o.given(encoder=encoder, embed_size=embed_size, device=device)
+    done = tailwise.embed(pool or o.DEFAULT_POOL, rebuild=rebuild, **options)
+    show(done, json, Section.SAMPLES | Section.VECTORS)
+
+
+@app.command(epilog="Example: tailwise cluster --clusters 50000 --merge 0.7")
+def cluster(
+    pool: o.Pool = None,
+    device: o.Device = None,
+    clusters: o.Clusters = None,
+    merge: o.Merge = None,
+    memory: o.Memory = None,
+    seed: o.ClusterSeed = None,
+    json: o.Json = False,
+) -> None:
+    """Cluster the image vectors, and merge clusters that are alike."""
+    options = o.given(
+        clusters=clusters, merge=merge, cluster_seed=seed, device=device, memory=memory
+    )
+    show(tailwise.cluster(pool or o.DEFAULT_POOL, **options), json, Section.CLUSTERS)
+
+
+@app.command(epilog="Example: tailwise plan --name flatter --alpha 0 --samples 100000")
+def plan(
+    pool: o.Pool = None,
+    name: o.Name = "default",
+    method: o.Method = None,
+    alpha: o.Alpha = None,
+    fraction: o.Fraction = None,
+    samples: o.Samples = None,
+    max_repeat: o.MaxRepeat = None,
+    draw: o.Draw = None,
+    seed: o.Seed = None,
+    json: o.Json = False,
+) -> None:
+    """Make a new version of a plan. Earlier versions stay as they are."""
+    options = o.given(method=method, alpha=alpha, fraction=fraction, samples=samples)
+    options |= o.given(max_repeat=max_repeat, draw=draw, seed=seed)
+    tailwise.make_plan(pool or o.DEFAULT_POOL, name, **options)
+    show(tailwise.Pool(pool or o.DEFAULT_POOL), json, Section(0), plan=name)
+
+
+@app.command(epilog="Example: tailwise status --json")
+def status(pool: o.Pool = None, json: o.Json = False) -> None:
+    """Show what the pool holds, and what is left to do."""
+    show(tailwise.Pool(pool or o.DEFAULT_POOL), json, ~Section(0))
+
+
+def _pool_for(sources: list[str] | None, pool: Path | None) -> Path:
+    from tailwise.demo import clip_art
+
+    require(
+        pool or not sources or not clip_art.is_in(o.DEFAULT_POOL),
+        "./pool holds the demo's clip art. Delete it, or name a pool for your data with --pool.",
+    )
+    return pool or o.DEFAULT_POOL
+
+
+def main() -> None:
+    warnings.showwarning = show_warning
+    try:
+        app(prog_name="tailwise")
+    except TailwiseError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"{error}. Mend that and rerun the command; finished work is kept.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,74 @@
+"""A pool's samples as a torch Dataset, indexed by pool row."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch.utils.data
+from PIL import Image
+
+from tailwise.errors import TailwiseError, require
+from tailwise.images.decode import UnreadablePicture, decode
+from tailwise.plans.plan import Plan
+from tailwise.sources.picture_bytes import read_pictures
+from tailwise.store.plans import SavedPlan
+from tailwise.store.table import View, table
+
+
+class Dataset(torch.utils.data.Dataset[tuple[Any, str | int]]):
+    """Gives (image, caption), or (image, label) with target="label". Use it with a `Sampler`.
+
+    The image is an RGB PIL image, or what `transform` makes of it. A missing caption is "".
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        transform: Callable[[Image.Image], Any] | None = None,
+        target: Literal["caption", "label"] = "caption",
+    ) -> None:
+        if not isinstance(plan, SavedPlan):
+            raise TailwiseError(
+                "A Dataset needs a plan from a pool: Pool(...).plan(name). For a plan made from "
+                "arrays, use Sampler(plan) with your own dataset."
+            )
+        require(target in ("caption", "label"), f'target is {target!r}. Use "caption" or "label".')
+        require(
+            target == "caption" or not plan.facts["without_label"],
+            f"{plan.facts['without_label']:,} samples of {plan.version} have no label. Use "
+            'target="caption", or leave them out with `tailwise plan --method classes`.',
+        )
+        self.plan, self.transform, self.target = plan, transform, target
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label; its length is the number of outputs that a classifier needs."""
+        known = self.plan.pinned.lookup("classes").to_pydict()
+        names = dict(zip(known["label"], known["name"], strict=True))
+        return [names.get(label, str(label)) for label in range(max(names, default=-1) + 1)]
+
+    def __len__(self) -> int:
+        return self.plan.pool_rows
+
+    def __getitem__(self, row: int) -> tuple[Any, str | int]:
+        return self.__getitems__([operator.index(row)])[0]
+
+    def __getitems__(self, rows: Sequence[int]) -> list[tuple[Any, str | int]]:
+        """DataLoader fetches a whole batch through this."""
+        view = View(self.plan.pinned, rows)
+        targets = view.label if self.target == "label" else view.caption.fill_null("")
+        samples = []
+        for row, read, target in zip(
+            rows, read_pictures(view, self.plan.sources), targets.to_pylist(), strict=True
+        ):
+            try:
+                image = decode(read())
+            except UnreadablePicture as error:
+                (sample,) = table(self.plan.pinned, ["key", "source"], [row]).to_pylist()
+                raise TailwiseError(
+                    f"Row {row} ({sample['key']} in {sample['source']}) cannot be used: {error}. "
+                    "Draw rows with Sampler, from a plan made after `tailwise embed` has dropped "
+                    "unreadable pictures."
+                ) from error
+            samples.append((self.transform(image) if self.transform else image, target))
+        return samples

@@ -1,0 +1,122 @@
+"""A plan's epochs as a torch sampler."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch.distributed
+from torch.utils.data import DistributedSampler
+
+from tailwise.errors import notice, require
+from tailwise.plans.plan import Plan
+
+
+class Sampler(DistributedSampler[int]):
+    """Gives this rank's pool rows for the current epoch. Call `set_epoch` before each one.
+
+    Rank r of W takes positions r, r + W, ..., so a global batch holds the same samples for any
+    W. The last incomplete global batch is left out; with DataLoader's `drop_last=True` there is
+    no need to pass `batch_size`. `rank` and `world_size` default to torch.distributed's.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        batch_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        require(isinstance(plan, Plan), "Sampler takes a plan, as in Sampler(pool.plan(name)).")
+        found_rank, found_size = _ranks()
+        self.rank = found_rank if rank is None else rank
+        self.num_replicas = found_size if world_size is None else world_size
+        require(
+            0 <= self.rank < self.num_replicas,
+            f"rank {self.rank} is not among the {self.num_replicas} ranks, which count from 0.",
+        )
+        require(
+            0 < batch_size * self.num_replicas <= plan.epoch_length,
+            f"An epoch of {plan.epoch_length:,} samples does not fill a batch of {batch_size} on "
+            f"{self.num_replicas} ranks. Use a smaller batch, or a plan with more samples.",
+        )
+        self.plan, self.batch_size = plan, batch_size
+        self.epoch, self.seed, self.shuffle, self.drop_last = 0, plan.settings.seed, True, True
+        self._start = self._yielded = 0
+        self._exhausted = False
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return len(self)
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return len(self) * self.num_replicas
+
+    def __len__(self) -> int:
+        """This rank's samples in a whole epoch, also after a resume."""
+        return len(self._positions(0))
+
+    def _positions(self, start: int) -> range:
+        left = self.plan.epoch_length - start
+        stop = start + left - left % (self.batch_size * self.num_replicas)
+        return range(start + self.rank, stop, self.num_replicas)
+
+    def __iter__(self) -> Iterator[int]:
+        if self._exhausted:
+            notice(
+                f"The sampler is starting epoch {self.epoch} again, with the same samples in the "
+                "same order. Call sampler.set_epoch(epoch) before each epoch."
+            )
+            self._start, self._exhausted = 0, False
+        self._yielded = 0
+        return self._rows()
+
+    def _rows(self) -> Iterator[int]:
+        for row in self.plan.epoch(self.epoch).rows(self._positions(self._start)):
+            self._yielded += 1
+            yield row
+        self._exhausted = True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Naming the epoch that a loaded state is in keeps the place in it."""
+        if epoch != self.epoch or self._exhausted:
+            self._start = 0
+        self.epoch, self._yielded, self._exhausted = epoch, 0, False
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """Where to go on from, on any number of ranks.
+
+        `consumed` is how many samples this rank has trained on in its current pass over the
+        loader. Pass it when a DataLoader has workers: they fetch ahead, unseen by the sampler.
+        torchdata's StatefulDataLoader accounts for that by itself.
+        """
+        consumed = self._yielded if consumed is None else consumed
+        require(
+            0 <= consumed <= self._yielded,
+            f"consumed is {consumed:,}, but this rank has been given {self._yielded:,} samples in "
+            "this pass. Count this rank's samples since the loop over the loader began.",
+        )
+        return {
+            "plan": self.plan.version,
+            "fingerprint": self.plan.fingerprint,
+            "epoch": self.epoch,
+            "consumed": self._start + consumed * self.num_replicas,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        require(
+            (state["plan"], state["fingerprint"]) == (self.plan.version, self.plan.fingerprint),
+            f"This state belongs to plan {state['plan']} ({state['fingerprint']}), not to "
+            f"{self.plan.version} ({self.plan.fingerprint}). Open the plan that the run began "
+            f'with: pool.plan("{state["plan"]}").',
+        )
+        self.epoch, self._start = state["epoch"], state["consumed"]
+        self._yielded, self._exhausted = 0, False
+
+
+def _ranks() -> tuple[int, int]:
+    """From the process group, or from torchrun's variables if it has yet to start."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

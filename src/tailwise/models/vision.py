@@ -1,0 +1,133 @@
+"""Any transformers vision model as an image encoder."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from tailwise.devices import fastest_dtype
+from tailwise.errors import TailwiseError, require
+from tailwise.images.framing import Framing
+from tailwise.models.weights import Weights
+
+
+class VisionEncoder:
+    """Turns framed pictures into unit vectors: for DINOv2, the class token.
+
+    Vectors of two encoders may be mixed only if their `identity` is equal.
+    """
+
+    def __init__(self, weights: Weights, size: int | None, device: torch.device) -> None:
+        self.weights, self.device, self._dtype = weights, device, fastest_dtype(device)
+        try:
+            with _quiet():
+                processor = transformers.AutoImageProcessor.from_pretrained(
+                    weights.folder, trust_remote_code=False, backend="pil"
+                )
+                model, loaded = transformers.AutoModel.from_pretrained(
+                    weights.folder,
+                    dtype=self._dtype,
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                )
+            self.framing = _framing(processor, size)
+        except Exception as error:  # whatever is wrong with the folder, the remedy is the same
+            cause = " ".join(str(error).split())[:300]
+            raise TailwiseError(
+                f"{weights.name} does not load as a transformers vision model ({cause}). "
+                "Name another encoder, such as facebook/dinov2-base."
+            ) from error
+
+        # Classifiers are saved without a pooler, and transformers makes up a random one.
+        made_up = {key for key in loaded["missing_keys"] if "mask_token" not in key}
+        self._has_pooler = not made_up
+        require(
+            all("pooler" in key for key in made_up),
+            f"{weights.name} lacks weights that its model needs, such as {min(made_up, default='')}"
+            ". Name another encoder.",
+        )
+        if hasattr(model.config, "mask_ratio"):  # MAE would hide patches at random
+            model.config.mask_ratio = 0
+        model.eval().to(device)
+        self._forward = getattr(model, "get_image_features", model.forward)
+        resizable = "interpolate_pos_encoding" in inspect.signature(self._forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+
+        scale = processor.rescale_factor if processor.do_rescale else 1.0
+        mean, std = (
+            (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+        )
+        self._shift, self._divisor = (
+            torch.tensor(value, device=device).view(-1, 1, 1) / scale for value in (mean, std)
+        )
+        self.width = self._try_once()
+        self.identity = {
+            "weights": weights.digest,
+            **asdict(self.framing),
+            "mean": np.ravel(mean).tolist(),
+            "std": np.ravel(std).tolist(),
+        }
+
+    @torch.inference_mode()
+    def __call__(self, pictures: NDArray[np.uint8]) -> torch.Tensor:
+        """(N, size, size, 3) -> (N, width) in float16. A GPU may still be at work on the result."""
+        pixels = torch.from_numpy(pictures)
+        if self.device.type == "cuda":
+            pixels = pixels.pin_memory()
+        pixels = pixels.to(self.device, non_blocking=self.device.type == "cuda")
+        pixels = (pixels.permute(0, 3, 1, 2).contiguous() - self._shift) / self._divisor
+        output = self._forward(pixel_values=pixels.to(self._dtype), **self._options)
+        vectors = getattr(output, "pooler_output", None)
+        if vectors is None or not self._has_pooler:
+            states = output.last_hidden_state
+            vectors = states[:, 0] if states.ndim == 3 else states.mean((2, 3))
+        return torch.nn.functional.normalize(vectors.flatten(1).float()).half()
+
+    def _try_once(self) -> int:
+        size = self.framing.size
+        try:
+            return self(np.zeros((1, size, size, 3), np.uint8)).shape[1]
+        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+            raise TailwiseError(
+                f"{self.weights.name} does not run on {size} px pictures on {self.device} "
+                f"({error}). Choose another --embed-size or encoder."
+            ) from error
+
+
+def _framing(processor: Any, size: int | None) -> Framing:
+    """The processor's own resize and crop, scaled to `size`."""
+    shorter = processor.size.shortest_edge
+    if shorter and (share := getattr(processor, "crop_pct", None)):  # ConvNeXt and ResNet
+        own, shorter = shorter, int(shorter / share) if shorter < 384 else None
+    elif getattr(processor, "do_center_crop", False):
+        own = processor.crop_size.height
+        shorter = max(shorter or processor.size.height, own)
+    else:
+        own = shorter or processor.size.height
+    size = size or own
+    return Framing(
+        size=size,
+        shorter_side=shorter and round(shorter * size / own),
+        resample=int(processor.resample),
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logs: Any = transformers.utils.logging
+    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(verbosity)
+        if bars:
+            logs.enable_progress_bar()

@@ -1,0 +1,1 @@
+"""The jobs that users run, and the Pool that they hold."""

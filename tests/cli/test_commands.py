@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from making import picture, run, write_shard, write_tar
+from torch.utils.data import DataLoader
+
+import tailwise
+from tailwise.demo.clip_art import SHARD
+
+
+def result(*arguments, cwd):
+    done = run(*arguments, "--json", cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_demo_shrinks_the_flood_of_stars(demo):
+    assert demo["kept"] == 1000
+    assert demo["stars"]["pool_share"] == pytest.approx(0.2, abs=0.01)
+    assert demo["stars"]["epoch_share"] < 0.1
+    assert SHARD.stat().st_size < 5_000_000
+
+
+def test_the_demo_and_a_users_data_do_not_mix_by_accident(tmp_path, demo, pool):
+    into_demo = run("curate", tmp_path / "a.tar", cwd=Path(demo["pool"]).parent)
+    into_own = run("demo", cwd=tmp_path)
+    assert (into_demo.returncode, into_own.returncode) == (2, 2)
+    assert "holds the demo's clip art" in into_demo.stderr
+    assert "holds your own data" in into_own.stderr
+
+
+def test_the_stages_one_at_a_time_give_what_curate_gives(tmp_path, pool, encoder):
+    (here := tmp_path / "here").mkdir()
+    assert result("add", "../a.tar", cwd=here)["rows"] == 40
+    assert result("embed", "--encoder", encoder, cwd=here)["vectors"]["width"] == 32
+    assert result("cluster", cwd=here)["clusters"]["k"] == 25
+    assert result("plan", cwd=here)["plan"] == "default@1"
+    assert tailwise.Pool(here / "pool").plan().fingerprint == pool.plan().fingerprint
+    result("plan", "--name", "free", "--max-repeat", "None", "--samples", "500", cwd=here)
+    plans = result("status", cwd=here)["plans"]
+    assert [plan["epoch_length"] for plan in plans.values()] == [20, 500]
+    assert "free@1: 500 samples an epoch" in run("status", cwd=here).stdout
+
+
+def test_the_printed_lines_can_be_pasted_into_a_training_script(tmp_path, pool, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = run("curate").stdout.split("Train from it:")[1].splitlines()
+    script = {"tailwise": tailwise, "DataLoader": DataLoader, "transform": np.array}
+    exec("\n".join(line.strip() for line in lines), script)
+    images, captions = next(iter(script["loader"]))
+    assert (images.shape, len(captions)) == ((20, 40, 48, 3), 20)
+
+
+def test_a_caption_cannot_send_codes_to_the_terminal(tmp_path, encoder):
+    members = [(f"{n}.jpg", picture(n)) for n in range(9)]
+    members += [(f"{n}.txt", "\x1b[2J[bold]hi") for n in range(9)]
+    tailwise.curate(write_tar(tmp_path / "a.tar", members), pool=tmp_path / "pool", encoder=encoder)
+    printed = run("plan", cwd=tmp_path).stdout
+    assert "[bold]hi" in printed
+    assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["status"], "There is no pool at pool"),
+        (["curate"], "There is no pool at pool"),
+        (["curate", "b.tar"], "Nothing is found at 'b.tar'"),
+        (["curate", "a.tar", "--clusters", "many"], "Give a whole number, or auto"),
+        (["curate", "a.tar", "--encoder", "./no/such/folder"], "is not a folder"),
+        (["add", "a.tar", "--pool", "a.tar/pool"], "inside the source"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(tmp_path, arguments, message):
+    write_shard(tmp_path / "a.tar", [0])
+    done = run(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("name", ["curate", "demo", "add", "embed", "cluster", "plan", "status"])
+def test_help_has_an_example(name):
+    assert f"Example: tailwise {name}" in run(name, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import tailwise.cli.main", {"numpy", "pyarrow", "torch"}),
+        ("from tailwise import Dataset, Pool, Sampler", {"transformers"}),
+    ],
+)
+def test_only_what_is_needed_is_imported(code, unwanted):
+    script = f"{code}; import sys; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "tailwise" in modules
+    assert not unwanted & set(modules)

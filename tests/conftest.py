@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import settings
+from making import run, write_shard
+
+import tailwise
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def make_encoder(tmp_path_factory):
+    """Saves a DINOv2 of two narrow layers, for tests that do not depend on what it sees."""
+
+    def make(seed):
+        folder = tmp_path_factory.mktemp("encoder")
+        torch.manual_seed(seed)
+        config = transformers.Dinov2Config(
+            hidden_size=32,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            image_size=28,
+            initializer_range=0.2,
+        )
+        transformers.Dinov2Model(config).save_pretrained(folder)
+        transformers.BitImageProcessorPil(
+            size={"shortest_edge": 32}, crop_size={"height": 28, "width": 28}
+        ).save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def encoder(make_encoder):
+    return make_encoder(0)
+
+
+@pytest.fixture
+def pool(tmp_path, encoder):
+    """A curated pool of 40 samples, from `a.tar` beside it."""
+    shard = write_shard(tmp_path / "a.tar", range(40))
+    return tailwise.curate(shard, pool=tmp_path / "pool", encoder=encoder)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The JSON result of `tailwise demo`, with the real DINOv2-small."""
+    done = run("demo", "--json", cwd=tmp_path_factory.mktemp("demo"))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="session")
+def real_vectors(demo):
+    return np.asarray(tailwise.Pool(demo["pool"]).vectors(), np.float32)
+
+
+@pytest.fixture(scope="session")
+def format_samples():
+    """Public test files, which are not ours to ship."""
+    folder = Path(__file__).parents[2] / "shared" / "format-samples"
+    if not folder.is_dir():
+        pytest.skip("the public format samples are not here")
+    return folder

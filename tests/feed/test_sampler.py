@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader, DistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from tailwise import Plan, Sampler, TailwiseError, TailwiseWarning
+
+CLUSTERS = np.repeat([0, 1, 2], [80, 20, 2])
+PLAN = Plan.from_clusters(CLUSTERS)
+
+
+def interleaved(samplers):
+    return [row for step in zip(*samplers, strict=True) for row in step]
+
+
+@given(st.integers(1, 7), st.integers(1, 7), st.integers(0, 9))
+def test_ranks_split_an_epoch_with_no_overlap_and_equal_lengths(world, batch, epoch):
+    ranks = [Sampler(PLAN, batch_size=batch, rank=r, world_size=world) for r in range(world)]
+    for sampler in ranks:
+        sampler.set_epoch(epoch)
+    used = 51 - 51 % (world * batch)
+    assert [len(sampler) for sampler in ranks] == [used // world] * world
+    assert interleaved(ranks) == PLAN.epoch(epoch)[:used].tolist()
+
+
+def test_trainers_see_a_distributed_sampler_on_torchruns_ranks(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    sampler = Sampler(PLAN)
+    assert isinstance(sampler, DistributedSampler)
+    assert list(sampler) == PLAN.epoch(0)[1::3].tolist()
+
+
+@pytest.mark.parametrize("steps", range(9))
+@pytest.mark.parametrize("world", [1, 3])
+def test_resume_on_other_ranks_continues_the_same_order(steps, world):
+    first = Sampler(PLAN, batch_size=3, rank=0, world_size=2)
+    first.set_epoch(4)
+    list(first)  # as a loader's workers would, it runs ahead
+    state = first.state_dict(consumed=3 * steps)
+    ranks = [Sampler(PLAN, batch_size=6 // world, rank=r, world_size=world) for r in range(world)]
+    for sampler in ranks:
+        sampler.load_state_dict(state)
+    for epoch, start in (4, 6 * steps), (5, 0):
+        for sampler in ranks:
+            sampler.set_epoch(epoch)
+        assert interleaved(ranks) == PLAN.epoch(epoch)[start:48].tolist()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_torchdata_resumes_without_counting_prefetched_batches(workers):
+    def loader():
+        return StatefulDataLoader(range(102), 5, sampler=Sampler(PLAN), num_workers=workers)
+
+    first, second = loader(), loader()
+    first.sampler.set_epoch(2)
+    batches = iter(first)
+    seen = [next(batches) for _ in range(3)]
+    second.load_state_dict(first.state_dict())
+    assert np.concatenate([*seen, *second]).tolist() == list(PLAN.epoch(2))
+    second.sampler.set_epoch(3)
+    assert np.concatenate(list(second)).tolist() == list(PLAN.epoch(3))
+
+
+def test_a_state_of_another_plan_is_refused():
+    with pytest.raises(TailwiseError, match="belongs to plan"):
+        Sampler(Plan.from_clusters(CLUSTERS, seed=1)).load_state_dict(Sampler(PLAN).state_dict())
+
+
+def test_forgetting_set_epoch_is_pointed_out():
+    loader = DataLoader(range(102), 5, sampler=Sampler(PLAN))
+    first = np.concatenate(list(loader))
+    with pytest.warns(TailwiseWarning, match="Call sampler.set_epoch"):
+        assert np.array_equal(np.concatenate(list(loader)), first)
+
+
+def test_an_epoch_too_short_for_one_batch_is_refused():
+    with pytest.raises(TailwiseError, match="does not fill a batch"):
+        Sampler(PLAN, batch_size=32, rank=0, world_size=2)

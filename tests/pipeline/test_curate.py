@@ -1,0 +1,227 @@
+import multiprocessing
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from making import command, picture, rows, write_folder, write_shard, write_tar
+
+import tailwise
+from tailwise import TailwiseError, TailwiseWarning
+from tailwise.models.settings import EmbedSettings
+from tailwise.pipeline.summary import summarise
+from tailwise.stages.cluster import cluster
+from tailwise.stages.embed import embed
+from tailwise.store.manifest import Manifest
+from tailwise.store.writer import writing
+from tailwise.vectors import kmeans
+from tailwise.vectors.settings import ClusterSettings
+
+
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def part_files(pool, column):
+    return [part.file for part in Manifest.read(pool.path).columns[column].parts]
+
+
+@pytest.mark.parametrize("count", [1, 5, 50])
+def test_tiny_pools_of_bare_pictures_work(tmp_path, encoder, count):
+    folder = write_folder(tmp_path / "photos", {f"{n}.png": picture(n) for n in range(count)})
+    before = files(folder)
+    pool = tailwise.curate(folder, pool=tmp_path / "pool", encoder=encoder)
+    plan = pool.plan("default")
+    dataset = tailwise.Dataset(plan)
+    assert rows(pool, "status", "caption", "label") == [("kept", None, None)] * count
+    assert [dataset[row][1] for row in tailwise.Sampler(plan)] == [""] * max(1, round(count / 2))
+    assert summarise(pool)["plans"]["default"]["samples"] == count
+    assert files(folder) == before
+
+
+def test_unreadable_pictures_are_dropped_and_later_rows_keep_their_own_vectors(tmp_path, pool):
+    contents = [picture(0), picture(1, size=(400, 400))[:2000], b"<html>", b"", picture(4)]
+    shard = write_tar(tmp_path / "b.tar", [(f"{n}.jpg", c) for n, c in enumerate(contents)])
+    tailwise.curate(shard, pool=pool)
+    assert rows(pool, "status", "reason")[40:] == [
+        ("kept", None),
+        ("dropped", "picture is damaged or cut short"),
+        ("dropped", "not a picture"),
+        ("dropped", "picture is an empty file"),
+        ("kept", None),
+    ]
+    vectors = pool.vectors()
+    assert vectors[[40, 44]] == pytest.approx(vectors[[0, 4]], abs=0.02)
+    assert not vectors[41:44].any()
+    assert pool.table(["cluster"], rows=[41, 42, 43])["cluster"].null_count == 3
+    assert (pool.plan().rates() > 0).tolist() == [True] * 41 + [False] * 3 + [True]
+
+
+def test_a_pool_with_no_readable_picture_says_so(tmp_path, encoder):
+    folder = write_folder(tmp_path / "photos", {"a.jpg": "<html>"})
+    with pytest.raises(TailwiseError, match=r"All samples .* are dropped"):
+        tailwise.curate(folder, pool=tmp_path / "pool", encoder=encoder)
+
+
+def test_a_finished_run_does_no_work_and_loads_no_model(tmp_path, pool, encoder):
+    before = files(pool.path / "parts"), (pool.path / "manifest.json").stat().st_mtime_ns
+    arguments = command("curate", tmp_path / "a.tar", "--pool", pool.path, "--encoder", encoder)
+    arguments.insert(1, "-Ximporttime")
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "default@1" in done.stdout
+    assert not {"torch", "numba"} & {line.split()[-1] for line in done.stderr.splitlines()}
+    assert (files(pool.path / "parts"), (pool.path / "manifest.json").stat().st_mtime_ns) == before
+
+
+def test_a_killed_run_goes_on_from_its_last_part_to_the_same_result(tmp_path, encoder):
+    shard, path = write_shard(tmp_path / "a.tar", range(1500)), tmp_path / "killed"
+    embedded = 0
+    with subprocess.Popen(command("curate", shard, "--pool", path, "--encoder", encoder)) as job:
+        while job.poll() is None and not embedded:
+            time.sleep(0.005)
+            with suppress(TailwiseError, KeyError):
+                embedded = Manifest.read(path).columns["image"].rows
+        job.kill()
+    statuses = [status for (status,) in rows(tailwise.Pool(path), "status")]
+    assert 0 < statuses.count("kept") == 1500 - statuses.count("pending") < 1500
+
+    spans = []
+
+    def recording(task, parts):
+        spans.extend(parts)
+        return map(task, parts)
+
+    with writing(path) as writer:
+        embed(writer, EmbedSettings(encoder=encoder), run=recording)
+    assert spans[0].start == statuses.count("kept")
+    resumed = tailwise.curate(shard, pool=path)
+    unbroken = tailwise.curate(shard, pool=tmp_path / "unbroken", encoder=encoder)
+    assert resumed.table() == unbroken.table()
+    assert np.array_equal(resumed.vectors(), unbroken.vectors())
+    assert list(resumed.plan().epoch(1)) == list(unbroken.plan().epoch(1))
+
+
+def test_clustering_stopped_while_assigning_keeps_its_fit(pool, monkeypatch):
+    monkeypatch.setattr(kmeans, "PART_VALUES", 32 * 16)
+    expected = tailwise.cluster(pool, clusters=9).table()
+    tailwise.cluster(pool, clusters=5)
+
+    def interrupted(task, parts, threads):
+        for part in parts:
+            yield task(part)
+            if isinstance(task, kmeans.Assign):
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), writing(pool.path) as writer:
+        cluster(writer, ClusterSettings(clusters=9), run=interrupted)
+    (first,) = part_files(pool, "cluster")
+    with pytest.raises(TailwiseError, match="no clusters yet"):
+        tailwise.make_plan(pool)
+    assert tailwise.curate(pool=pool).table() == expected
+    assert part_files(pool, "cluster")[0] == first
+
+
+def test_stages_run_in_another_process_give_the_same_pool(tmp_path, pool, encoder):
+    far = tailwise.add(tmp_path / "a.tar", pool=tmp_path / "far")
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as workers, writing(far.path) as writer:
+
+        def remote(task, parts, threads=1):
+            return workers.map(task, parts)
+
+        embed(writer, EmbedSettings(encoder=encoder), run=remote)
+        cluster(writer, ClusterSettings(), run=remote)
+    assert far.table() == pool.table()
+
+
+def test_growth_keeps_the_settings_and_leaves_old_plans_as_they_were(tmp_path, pool):
+    old = tailwise.make_plan(pool, alpha=0.5, samples=30)
+    epoch, vectors = list(old.epoch(3)), part_files(pool, "image")
+    for n in range(1, 9):  # enough to have the first parts joined
+        tailwise.add(write_shard(tmp_path / f"{n}.tar", range(40 + 8 * n, 48 + 8 * n)), pool=pool)
+    assert rows(pool, "status")[39:41] == [("kept",), ("pending",)]
+    assert pool.vectors().shape == (104, 32)
+    assert not summarise(pool)["plans"]["default"]["current"]
+
+    new = tailwise.curate(pool=pool).plan()
+    assert (new.version, new.settings, new.pool_rows) == ("default@3", old.settings, 104)
+    assert summarise(pool)["clusters"]["k"] == 25
+    assert part_files(pool, "image")[:1] == vectors
+    again = pool.plan("default@2")
+    assert list(again.epoch(3)) == epoch
+    assert [tailwise.Dataset(again)[row][1] for row in epoch] == [f"caption {n}" for n in epoch]
+    assert summarise(tailwise.cluster(pool, clusters="auto"))["clusters"]["k"] == 41
+
+
+def test_the_k_of_a_quick_look_is_not_kept(tmp_path, encoder):
+    shard = write_shard(tmp_path / "a.tar", range(100))
+    look = tailwise.curate(shard, pool=tmp_path / "pool", encoder=encoder, limit=10)
+    assert summarise(look)["quick_look"]
+    assert summarise(tailwise.curate(shard, pool=look))["clusters"]["k"] == 40
+
+
+def test_a_changed_setting_rebuilds_its_column_and_those_after_it_only(pool):
+    vectors, clusters = part_files(pool, "image"), part_files(pool, "cluster")
+    assert tailwise.curate(pool=pool, seed=1).plan().version == "default@2"
+    assert part_files(pool, "cluster") == clusters
+    merged = summarise(pool)["clusters"]["count"]
+    assert tailwise.curate(pool=pool, merge=0.3).plan().version == "default@3"
+    assert summarise(pool)["clusters"]["count"] < merged
+    assert pool.plan().sizes.sum() == 40
+    assert part_files(pool, "image") == vectors
+
+
+@pytest.mark.parametrize("change", ["encoder", "embed_size"])
+def test_vectors_of_another_model_or_size_replace_the_old_only_on_request(
+    pool, make_encoder, change
+):
+    option, before = {change: make_encoder(1) if change == "encoder" else 42}, pool.vectors()
+    with pytest.raises(TailwiseError, match=r"cannot be mixed .* --rebuild"):
+        tailwise.curate(pool=pool, **option)
+    assert np.array_equal(pool.vectors(), before)
+    for _ in range(2):
+        assert tailwise.curate(pool=pool, rebuild=True, **option).plan().version == "default@2"
+    assert np.abs(pool.vectors() - before).max() > 0.05
+
+
+def test_naming_the_size_that_was_used_changes_nothing(pool):
+    assert tailwise.curate(pool=pool, embed_size=28).plan().version == "default@1"
+
+
+def test_classes_and_random_need_only_add(tmp_path):
+    numbers = [*range(0, 90, 3), 1, 4, 2]
+    pool = tailwise.add(write_shard(tmp_path / "a.tar", numbers), pool=tmp_path / "pool")
+    with pytest.raises(TailwiseError, match="no clusters yet"):
+        tailwise.make_plan(pool)
+    with pytest.warns(TailwiseWarning, match="33 pictures in this plan have not been opened"):
+        classes = tailwise.make_plan(pool, "by-class", method="classes", alpha=0, samples=24)
+    with pytest.warns(TailwiseWarning):
+        random = tailwise.make_plan(pool, "plain", method="random", samples=11)
+    assert classes.quotas.tolist() == [12, 8, 4]
+    assert random.rates() == pytest.approx([1 / 3] * 33)
+
+
+def test_samples_without_a_label_are_counted_out_of_a_class_plan(tmp_path, pool):
+    tailwise.curate(write_folder(tmp_path / "more", {"a.jpg": picture(99)}), pool=pool)
+    with pytest.raises(TailwiseError, match="1 samples of default@2 have no label"):
+        tailwise.Dataset(pool.plan(), target="label")
+    with pytest.warns(TailwiseWarning, match="leaves out 1 samples that have no label"):
+        assert tailwise.make_plan(pool, method="classes").rates()[40] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alpah": 1}, "no option 'alpah'"),
+        ({"merge": 70}, "merge is 70"),
+        ({"fraction": 0.5, "samples": 9}, "not both"),
+        ({"name": "../x"}, "cannot be named"),
+        ({"limit": 0}, "limit is 0"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_anything_is_written(tmp_path, options, message):
+    with pytest.raises(TailwiseError, match=message):
+        tailwise.curate(write_shard(tmp_path / "a.tar", [0]), pool=tmp_path / "pool", **options)
+    assert not (tmp_path / "pool").exists()
