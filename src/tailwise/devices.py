@@ -8,14 +8,15 @@ import torch
 from tailwise.errors import TailwiseError
 
 
-def pick_device(name: str | None = None) -> torch.device:
+def pick_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or else CUDA, an Apple GPU or the CPU, in that order."""
     present = ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
     present = present if torch.cuda.is_available() else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if name is not None and name.lower() not in present:
+    name = str(name or present[0]).lower()
+    if name not in present:
         raise TailwiseError(f"There is no device {name!r} here. Choose from: {', '.join(present)}.")
-    return torch.device((name or present[0]).lower())
+    return torch.device(name)
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

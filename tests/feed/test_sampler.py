@@ -79,3 +79,18 @@ def test_forgetting_set_epoch_is_pointed_out():
 def test_an_epoch_too_short_for_one_batch_is_refused():
     with pytest.raises(TailwiseError, match="does not fill a batch"):
         Sampler(PLAN, batch_size=32, rank=0, world_size=2)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_torchdata_resumes_at_the_end_of_an_epoch_with_the_next(workers, drop_last):
+    first, second = (
+        StatefulDataLoader(
+            range(102), 5, sampler=Sampler(PLAN), num_workers=workers, drop_last=drop_last
+        )
+        for _ in range(2)
+    )
+    list(first)
+    second.load_state_dict(first.state_dict())
+    second.sampler.set_epoch(1)
+    assert np.concatenate(list(second)).tolist() == list(PLAN.epoch(1))[: 51 - drop_last]

@@ -30,7 +30,9 @@ def test_a_source_added_again_by_any_path_adds_nothing(tmp_path, add):
     add(shard, folder)
     (tmp_path / "link.tar").symlink_to(shard)
     os.utime(shard)
-    add(tmp_path / "link.tar", folder / "cat", f"{folder}/../photos")
+    add(tmp_path / "link.tar", f"{folder}/../photos")
+    with pytest.warns(TailwiseWarning, match="is part of the source"):
+        add(folder / "cat")
     with pytest.warns(TailwiseWarning, match="holds the same samples as"):
         pool = add(shutil.copy(shard, tmp_path / "copy.tar"))
     assert len(pool) == len(kept(pool)) == 6
@@ -116,3 +118,57 @@ def test_rows_do_not_depend_on_how_often_they_are_committed(tmp_path, add, monke
     at_once = tailwise.add(shards, pool=tmp_path / "other").table()
     monkeypatch.setattr(stage, "COMMIT_ROWS", 2)
     assert add(shards).table() == at_once
+
+
+def test_renamed_shards_keep_their_rows(tmp_path, add):
+    for n in range(2):
+        write_shard(tmp_path / f"s/{n}.tar", [n])
+    add(tmp_path / "s")
+    for n in 1, 0:
+        (tmp_path / f"s/{n}.tar").rename(tmp_path / f"s/{n + 1}.tar")
+    with pytest.warns(TailwiseWarning, match="has moved to"):
+        pool = add(tmp_path / "s/2.tar", tmp_path / "s/1.tar")
+    assert rows(pool, "key", "source", "status") == [
+        (str(n), str(tmp_path / f"s/{n + 1}.tar"), "kept") for n in range(2)
+    ]
+
+
+def test_a_folder_that_moved_and_changed_is_not_counted_twice(tmp_path, add):
+    add(write_folder(tmp_path / "a", {"0.jpg": picture(0)}))
+    moved = write_folder((tmp_path / "a").rename(tmp_path / "b"), {"1.jpg": picture(1)})
+    with pytest.warns(TailwiseWarning, match="a is missing"):
+        assert kept(add(moved)) == ["0.jpg", "1.jpg"]
+
+
+@pytest.mark.filterwarnings("ignore::tailwise.TailwiseWarning")
+def test_a_cut_copy_of_a_shard_adds_nothing_once_repaired(tmp_path, add):
+    shard, copy = write_shard(tmp_path / "a.tar", range(10)), tmp_path / "b.tar"
+    copy.write_bytes(shard.read_bytes()[:15_000])
+    add(shard, copy)
+    assert len(kept(add(shutil.copy(shard, copy)))) == 10
+
+
+def test_a_stray_tar_without_pictures_is_a_note_every_time(tmp_path, add):
+    write_shard(tmp_path / "s/0.tar", [0])
+    write_tar(tmp_path / "s/meta.tar", [("x.npy", "x")])
+    for _ in range(2):
+        with pytest.warns(TailwiseWarning, match="meta.tar holds no pictures"):
+            assert kept(add(tmp_path / "s")) == ["0"]
+
+
+def test_validation_shards_stay_out(tmp_path, add):
+    for n, split in enumerate(["train", "val"]):
+        write_shard(tmp_path / f"s/{split}/0.tar", [n])
+    with pytest.warns(TailwiseWarning, match="val/0.tar, are not in the train split"):
+        assert kept(add(tmp_path / "s")) == ["0"]
+
+
+def test_cls_files_in_a_folder_keep_their_numbers_and_folder_names_are_names(tmp_path, add):
+    add(write_folder(tmp_path / "a", {"x.jpg": picture(0), "x.cls": "10"}))
+    pool = add(write_folder(tmp_path / "b", {"2019/x.jpg": picture(1)}))
+    assert rows(pool, "label_name", "label") == [("10", 10), ("2019", 11)]
+
+
+def test_a_quick_look_counts_usable_samples_only(tmp_path, add):
+    files = {f"{split}/c/{n}.jpg": picture(n) for split in ("train", "test") for n in range(8)}
+    assert len(kept(add(write_folder(tmp_path / "photos", files), limit=6))) == 6

@@ -78,7 +78,8 @@ def test_a_finished_run_does_no_work_and_loads_no_model(tmp_path, pool, encoder)
 def test_a_killed_run_goes_on_from_its_last_part_to_the_same_result(tmp_path, encoder):
     shard, path = write_shard(tmp_path / "a.tar", range(1500)), tmp_path / "killed"
     embedded = 0
-    with subprocess.Popen(command("curate", shard, "--pool", path, "--encoder", encoder)) as job:
+    options = "--encoder", encoder, "--alpha", 0, "--clusters", 30
+    with subprocess.Popen(command("curate", shard, "--pool", path, *options)) as job:
         while job.poll() is None and not embedded:
             time.sleep(0.005)
             with suppress(TailwiseError, KeyError):
@@ -97,7 +98,10 @@ def test_a_killed_run_goes_on_from_its_last_part_to_the_same_result(tmp_path, en
         embed(writer, EmbedSettings(encoder=encoder), run=recording)
     assert spans[0].start == statuses.count("kept")
     resumed = tailwise.curate(shard, pool=path)
-    unbroken = tailwise.curate(shard, pool=tmp_path / "unbroken", encoder=encoder)
+    unbroken = tailwise.curate(
+        shard, pool=tmp_path / "unbroken", encoder=encoder, alpha=0, clusters=30
+    )
+    assert not Manifest.read(path).asked
     assert resumed.table() == unbroken.table()
     assert np.array_equal(resumed.vectors(), unbroken.vectors())
     assert list(resumed.plan().epoch(1)) == list(unbroken.plan().epoch(1))
@@ -225,3 +229,30 @@ def test_a_wrong_option_is_refused_before_anything_is_written(tmp_path, options,
     with pytest.raises(TailwiseError, match=message):
         tailwise.curate(write_shard(tmp_path / "a.tar", [0]), pool=tmp_path / "pool", **options)
     assert not (tmp_path / "pool").exists()
+
+
+@pytest.mark.parametrize("embedded", [True, False])
+def test_a_missing_shard_is_dropped_until_it_is_back(tmp_path, pool, embedded):
+    shard = write_shard(tmp_path / "b.tar", range(40, 50))
+    (tailwise.curate if embedded else tailwise.add)(shard, pool=pool)
+    shard.rename(tmp_path / "away")
+    with pytest.warns(TailwiseWarning, match="b.tar is missing"):
+        tailwise.curate(pool=pool)
+    assert summarise(pool)["reasons"] == {"its source is missing": 10}
+    assert pool.plan().sizes.sum() == 40
+
+    (tmp_path / "away").rename(shard)
+    drawn = tailwise.curate(pool=pool).plan().rates() > 0
+    assert (drawn.sum(), len(pool)) == (50, 50 if embedded else 60)
+    assert pool.vectors()[drawn].any(1).all()
+
+
+def test_a_pool_whose_sources_are_all_away_is_left_as_it_is(tmp_path, pool):
+    (tmp_path / "a.tar").unlink()
+    with pytest.raises(TailwiseError, match="None of the pool's sources is there"):
+        tailwise.curate(pool=pool)
+    assert tailwise.make_plan(pool, alpha=0).sizes.sum() == 40
+
+
+def test_deriving_the_same_k_again_is_no_work(pool):
+    assert tailwise.curate(pool=pool, clusters="auto").plan().version == "default@1"

@@ -44,10 +44,11 @@ def test_empty_files_and_pipes_are_dropped_without_waiting(tmp_path):
 
 
 def test_test_splits_stay_out_of_training(tmp_path):
-    write_folder(tmp_path, {"Test/cat/a.jpg": JPEG, "Train/cat/a.jpg": JPEG})
+    write_folder(tmp_path, {"Test/cat/a.jpg": JPEG, "Train/cat/a.jpg": JPEG, "figures/a.png": JPEG})
     assert fields(tmp_path, "label", "problem") == [
-        (None, "in a validation or test split"),
+        (None, "not in the train split"),
         ("cat", None),
+        (None, "not in the train split"),
     ]
 
 

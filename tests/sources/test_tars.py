@@ -47,6 +47,12 @@ def test_long_names_work_in_every_tar_format(tmp_path, format):
         ("a.1.jpg a.1.txt a.2.jpg a.2.txt", [("a.1", "a.1.txt", None), ("a.2", "a.2.txt", None)]),
         ("a.jpg b.jpg b.txt a.txt", [("a", "a.txt", None), ("b", "b.txt", None)]),
         ("._a.jpg a.jpg .DS_Store a.npy a.meta.json", [("a", None, None)]),
+        ("a.jpg a.jpg.txt ./.cache/b.jpg", [("a", "a.jpg.txt", None)]),
+        ("./a.image.jpg ./a.caption.txt", [("./a", "./a.caption.txt", None)]),
+        (
+            "a.mask.png a.rgb.jpg a.txt",
+            [("a", "a.txt", None), ("a.mask.png", None, "second picture of a sample")],
+        ),
         ("a.input.jpg a.txt", [("a", "a.txt", None)]),
         ("a.jpg b.txt", [("a", None, None), ("b", None, "no picture")]),
         (

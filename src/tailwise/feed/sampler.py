@@ -1,5 +1,6 @@
 """A plan's epochs as a torch sampler."""
 
+import operator
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -43,7 +44,7 @@ class Sampler(DistributedSampler[int]):
         self.plan, self.batch_size = plan, batch_size
         self.epoch, self.seed, self.shuffle, self.drop_last = 0, plan.settings.seed, True, True
         self._start = self._yielded = 0
-        self._exhausted = False
+        self._exhausted = self._just_set = False
 
     @property
     def num_samples(self) -> int:  # type: ignore[override]
@@ -74,7 +75,7 @@ class Sampler(DistributedSampler[int]):
 
     def _rows(self) -> Iterator[int]:
         for row in self.plan.epoch(self.epoch).rows(self._positions(self._start)):
-            self._yielded += 1
+            self._yielded, self._just_set = self._yielded + 1, False
             yield row
         self._exhausted = True
 
@@ -82,7 +83,8 @@ class Sampler(DistributedSampler[int]):
         """Naming the epoch that a loaded state is in keeps the place in it."""
         if epoch != self.epoch or self._exhausted:
             self._start = 0
-        self.epoch, self._yielded, self._exhausted = epoch, 0, False
+        self.epoch, self._yielded = operator.index(epoch), 0
+        self._exhausted, self._just_set = False, True
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where to go on from, on any number of ranks.
@@ -101,7 +103,7 @@ class Sampler(DistributedSampler[int]):
             "plan": self.plan.version,
             "fingerprint": self.plan.fingerprint,
             "epoch": self.epoch,
-            "consumed": self._start + consumed * self.num_replicas,
+            "consumed": self._start + operator.index(consumed) * self.num_replicas,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -111,6 +113,9 @@ class Sampler(DistributedSampler[int]):
             f"{self.plan.version} ({self.plan.fingerprint}). Open the plan that the run began "
             f'with: pool.plan("{state["plan"]}").',
         )
+        # StatefulDataLoader loads its state only as a pass begins, which is after `set_epoch`.
+        if self._just_set and self.epoch > state["epoch"]:
+            return
         self.epoch, self._start = state["epoch"], state["consumed"]
         self._yielded, self._exhausted = 0, False
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from tailwise.errors import TailwiseError, require
@@ -30,7 +30,8 @@ def fetch(name: str, revision: str | None) -> Weights:
     else:
         try:
             patterns = ["config.json", "*processor_config.json", "model*.safetensors*"]
-            with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+            watched = sys.stderr.isatty() and not try_to_load_from_cache(name, "config.json")
+            with nullcontext() if watched else disable_progress_bars():
                 folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
         except Exception as error:  # the hub raises its own, its HTTP client's and the system's
             cause = str(error).strip().splitlines()[0]

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from tailwise.errors import require
 from tailwise.pipeline.options import (
@@ -46,11 +47,12 @@ def curate(
     given = checked(options, CurateOptions)
     planning.check_name(name)
     with _with_sources(sources, pool, limit) as writer:
+        if writer.now.column("image").rows < writer.now.rows or rebuild:
+            _remember(writer, given, name)
         settings = over(embedding.recorded(writer.now), given)
         embedding.embed(writer, settings, device=device, rebuild=rebuild)
-        grouping = over(clustering.recorded(writer.now), given)
-        clustering.cluster(writer, grouping, device=device, memory=memory)
-        planning.plan(writer, name, over(planning.recorded(writer.now, name), given))
+        _cluster(writer, given, device, memory)
+        _plan(writer, given, name)
     return Pool(pool)
 
 
@@ -85,8 +87,7 @@ def cluster(
     """Cluster the image vectors, and merge clusters that are alike."""
     given = checked(options, ClusterOptions)
     with writing(Path(pool).expanduser()) as writer:
-        grouping = over(clustering.recorded(writer.now), given)
-        clustering.cluster(writer, grouping, device=device, memory=memory)
+        _cluster(writer, given, device, memory)
     return Pool(pool)
 
 
@@ -97,8 +98,35 @@ def make_plan(
     given = checked(options, PlanOptions)
     planning.check_name(name)
     with writing(Path(pool).expanduser()) as writer:
-        planning.plan(writer, name, over(planning.recorded(writer.now, name), given))
+        _plan(writer, given, name)
         return SavedPlan(writer.now, name)
+
+
+def _remember(writer: Writer, given: dict[str, Any], name: str) -> None:
+    """Keep the options for the later stages, in case the run is killed while it embeds."""
+    later = [*ClusterOptions.__annotations__]
+    later += PlanOptions.__annotations__ if name == planning.DEFAULT else []
+    writer.commit({}, asked=writer.now.manifest.asked | {n: given[n] for n in later if n in given})
+
+
+def _forget(writer: Writer, options: type) -> None:
+    asked = writer.now.manifest.asked.items()
+    writer.commit({}, asked={n: value for n, value in asked if n not in options.__annotations__})
+
+
+def _cluster(
+    writer: Writer, given: dict[str, Any], device: str | None, memory: float | None
+) -> None:
+    settings = over(clustering.recorded(writer.now), writer.now.manifest.asked | given)
+    clustering.cluster(writer, settings, device=device, memory=memory)
+    _forget(writer, ClusterOptions)
+
+
+def _plan(writer: Writer, given: dict[str, Any], name: str) -> None:
+    settings = over(planning.recorded(writer.now, name), writer.now.manifest.asked | given)
+    if name == planning.DEFAULT:  # first, so that options which fail do not stay
+        _forget(writer, PlanOptions)
+    planning.plan(writer, name, settings)
 
 
 @contextmanager
@@ -106,11 +134,13 @@ def _with_sources(sources: Iterable[Sources], pool: Folder, limit: int | None) -
     """The pool's writer, once the sources are in."""
     root = Path(pool).expanduser()
     patterns = [p for s in sources for p in ([s] if isinstance(s, str | os.PathLike) else s)]
-    require(limit is None or limit >= 1, f"limit is {limit}. Give a number of samples, 1 or more.")
+    require(
+        limit is None or (isinstance(limit, Integral) and limit >= 1),
+        f"limit is {limit}. Give a whole number, 1 or more.",
+    )
     require(limit is None or patterns, "limit applies to the sources being added. Name them.")
     found = discover(patterns, root)
     with writing(root, create=bool(found)) as writer:
-        if found:
-            adding.add(writer, found, limit)
+        adding.add(writer, found, limit)
         require(writer.now.rows, f"{root} has no samples: none could be read from its sources.")
         yield writer

@@ -5,11 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tailwise.pipeline.pool import Pool
 from tailwise.stages import cluster
 from tailwise.stages.plan import is_current
 from tailwise.store.plans import SavedPlan
+from tailwise.store.schemas import MISSING
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.table import View, scan, tally
 
@@ -27,6 +29,10 @@ def summarise(pool: Pool) -> dict[str, Any]:
         statuses.update(tally(view.status))
         reasons.update(tally(view.reason))
     sources = now.lookup("sources")
+    gone = pc.equal(sources["problem"], MISSING).fill_null(False)
+    sources = sources.filter(
+        pc.or_(pc.invert(gone), pc.list_value_length(sources["ranges"]).cast("bool"))
+    )
     troubled = sources.filter(sources["problem"].is_valid()).select(["path", "problem"])
     return {
         "pool": str(pool.path),

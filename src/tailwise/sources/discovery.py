@@ -13,6 +13,7 @@ from tailwise.errors import TailwiseError, notice, require
 from tailwise.images.decode import SUFFIXES
 from tailwise.sources import folders, tars
 from tailwise.sources.sample import Reading, printable, split_suffix
+from tailwise.sources.splits import NOT_TRAINING, has_splits, in_training
 
 Pattern = str | os.PathLike[str]
 TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -106,4 +107,28 @@ def _in_folder(folder: Path) -> list[Found]:
         )
     if as_pictures:
         return [Found(folder.resolve(), "folder")]
+    if has_splits(shards) and (unused := [name for name in shards if not in_training(name)]):
+        notice(
+            f"{len(unused):,} tars in {folder}, such as {unused[0]}, are {NOT_TRAINING}: unread."
+        )
+        shards = list(filter(in_training, shards))
     return [Found((folder / name).resolve(), "tar") for name in shards]
+
+
+def outermost(found: list[Found], known: set[Path]) -> list[Found]:
+    """Let a folder inside another source stand for that source. `known` are the pool's folders."""
+    new = {source.path for source in found if source.kind == "folder"} - known
+    for inner in known:
+        for outer in new.intersection(inner.parents):
+            raise TailwiseError(
+                f"{outer} holds {inner}, which is already in the pool. Add its other subfolders "
+                f"one by one, or curate {outer} into a new pool."
+            )
+    sources, resolved = known | new, []
+    for source in found:
+        around = [parent for parent in source.path.parents if parent in sources]
+        if around and source.kind == "folder":
+            notice(f"{source.path} is part of the source {around[-1]}, which is read in its place.")
+            source = Found(around[-1], "folder")
+        resolved.append(source)
+    return resolved

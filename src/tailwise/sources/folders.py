@@ -20,9 +20,7 @@ from tailwise.sources.sample import (
     split_suffix,
     to_table,
 )
-
-TRAINING_SPLITS = {"train", "training"}
-SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
+from tailwise.sources.splits import NOT_TRAINING, has_splits, in_training
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -71,22 +69,18 @@ def read(root: Path) -> Reading:
         kinds = ", ".join(f"{count:,} .{suffix}" for suffix, count in others.most_common(8))
         notices.append(f"{root} holds files that are not pictures or captions, unread: {kinds}.")
 
-    # "train" alone can be a class of vehicles, so every subfolder must be named like a split.
-    tops = {name.partition("/")[0].lower() for name in pictures if "/" in name}
-    nested = any(name.count("/") > 1 for name in pictures)
-    has_splits = bool(tops & TRAINING_SPLITS) and tops <= SPLITS and (nested or len(tops) > 1)
-
-    samples = []
+    samples, in_splits = [], has_splits(pictures)
     for name, original in zip(pictures, _originals(root, pictures), strict=True):
-        *folders, _ = name.split("/")
-        if has_splits and folders and folders.pop(0).lower() not in TRAINING_SPLITS:
-            samples.append(Sample(printable(name), problem="in a validation or test split"))
+        folders = name.split("/")[in_splits:-1]
+        if in_splits and not in_training(name):
+            samples.append(Sample(printable(name), problem=NOT_TRAINING))
         elif original != name:
             samples.append(Sample(printable(name), problem="a link to another picture here"))
         else:
             texts = sidecars.get(split_suffix(name)[0]) or sidecars.get(name, {})
             samples.append(_sample(root, name, texts, printable(folders[0]) if folders else None))
-    return Reading(to_table(samples), notices=notices)
+    by_folder = any(s.label in s.key.split("/")[:-1] for s in samples)
+    return Reading(to_table(samples), notices=notices, numbered=not by_folder)
 
 
 def _originals(root: Path, names: list[str]) -> list[str]:

@@ -37,8 +37,8 @@ def _read(
             data = os.pread(opened.fileno(), length, offset)
     except OSError as error:
         raise TailwiseError(
-            f"{path} cannot be read: {error.strerror}. Put it back, or run `tailwise add` on "
-            "its source as it now lies."
+            f"{path} cannot be read: {error.strerror}. Put it back, or run `tailwise curate` on "
+            "the sources as they now are."
         ) from error
     found = stamp(lambda count, at: data[at : at + count], 0, len(data))
     if (len(data), found) != (length, indexed_stamp):

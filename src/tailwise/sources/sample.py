@@ -43,12 +43,16 @@ READ_SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Reading:
-    """One pass over a source. `problem` says why it could not be read to its end."""
+    """One pass over a source. `problem` says why it could not be read to its end.
+
+    Labels that look like numbers are class numbers if `numbered`, and else names, such as "2019".
+    """
 
     samples: pa.Table
     problem: str | None = None
     notices: list[str] = field(default_factory=list)
     pictureless: bool = False
+    numbered: bool = True
 
 
 def to_table(samples: list[Sample]) -> pa.Table:

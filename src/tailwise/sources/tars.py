@@ -19,6 +19,7 @@ from tailwise.sources.sample import (
 )
 from tailwise.sources.tar_headers import BrokenTar, Member, members
 
+CAPTION_OF = SUFFIXES | {"caption"}  # a.jpg.txt and a.caption.txt are a.txt
 COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -83,12 +84,14 @@ def _group(descriptor: int) -> tuple[list[Group], Counter[str], Group | None, st
     group = None
     try:
         for member in members(descriptor):
-            if is_hidden(member.name.rpartition("/")[2]):
+            if any(is_hidden(name) for name in member.name.split("/") if name.strip(".")):
                 continue
             stem, suffix = split_suffix(member.name)
             suffixes[suffix] += 1
             if suffix not in SUFFIXES and suffix not in SIDECARS:
                 continue
+            if suffix == "txt" and split_suffix(stem)[1] in CAPTION_OF:
+                stem = split_suffix(stem)[0]
             group = open_groups.get(stem)
             if group is None or suffix in group.pictures or suffix in group.sidecars:
                 group = open_groups[stem] = Group(stem)
@@ -117,9 +120,10 @@ def _samples(descriptor: int, groups: list[Group], cut: Group | None) -> list[Sa
             cut = whole if cut is group else cut
 
     samples = []
+    lost_captions = cut is not None and any(group.sidecars for group in groups)
     for group in groups:
-        pictures = list(group.pictures.values())
-        if group is cut:  # the rest of it may be in the lost part
+        pictures = sorted(group.pictures.values(), key=_least_likely_the_photo)
+        if group is cut or (lost_captions and pictures and not group.sidecars):
             samples.append(Sample(group.stem, problem="shard is cut short"))
         elif pictures:
             samples.append(_sample(descriptor, group, pictures[0]))
@@ -133,6 +137,11 @@ def _samples(descriptor: int, groups: list[Group], cut: Group | None) -> list[Sa
             samples[i] = sample._replace(occurrence=seen[sample.key])
         seen[sample.key] += 1
     return samples
+
+
+def _least_likely_the_photo(picture: Member) -> tuple[int, bool]:
+    """Masks and depth maps have dotted names, or are not JPEGs."""
+    return picture.name.count("."), split_suffix(picture.name)[1] not in ("jpg", "jpeg")
 
 
 def _sample(descriptor: int, group: Group, picture: Member) -> Sample:

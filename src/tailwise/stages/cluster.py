@@ -12,7 +12,7 @@ from tailwise.store.snapshot import Snapshot
 from tailwise.store.table import scan
 from tailwise.store.writer import Writer
 from tailwise.tasks import Map, local_map
-from tailwise.vectors.settings import MEMORY_GIB, ClusterSettings
+from tailwise.vectors.settings import MEMORY_GIB, ClusterSettings, default_k
 
 
 def recorded(pool: Snapshot) -> ClusterSettings:
@@ -24,6 +24,11 @@ def is_finished(pool: Snapshot) -> bool:
     return bool(column.parts) and column.rows == column.made_by["inputs"]["image"]
 
 
+def _with_k(settings: ClusterSettings, fitted: Column) -> ClusterSettings:
+    k = settings.clusters or default_k(fitted.made_by["fit"]["samples"])
+    return replace(settings, clusters=k)
+
+
 def cluster(
     writer: Writer,
     settings: ClusterSettings,
@@ -33,9 +38,11 @@ def cluster(
     run: Map = local_map,
 ) -> None:
     pool, column = writer.now, writer.now.column("cluster")
-    inputs = {name: pool.column(name).rows for name in ("image", "retired")}
+    inputs = pool.extent("image")
     require(inputs["image"], f"{pool.root} has no vectors. Run `tailwise embed` first.")
-    fitted = column.files and (inputs, settings) == (column.made_by["inputs"], recorded(pool))
+    fitted = False
+    if column.files and inputs == column.made_by["inputs"]:
+        fitted = _with_k(settings, column) == _with_k(recorded(pool), column)
     if fitted and is_finished(pool):
         return
 
@@ -50,7 +57,7 @@ def cluster(
     compute = kmeans.Compute(device=device, memory=memory or MEMORY_GIB, run=run)
     if not fitted:
         rows = UnitRows(pool.array("image"), np.flatnonzero(~dropped))
-        suited = kmeans.default_k(len(rows))
+        suited = default_k(len(rows))
         k = settings.clusters or suited
         if suited > 2 * k and settings.clusters == recorded(pool).clusters:
             notice(
@@ -63,7 +70,8 @@ def cluster(
         if inputs["image"] == pool.rows and not pool.is_quick_look:
             settings = replace(settings, clusters=k)
         found = {"centroids": fit.centroids, "centre": fit.centre}
-        facts = {"k": fit.k, "fitted_on": fit.fitted_on, "centred": fit.centre is not None}
+        facts = {"k": fit.k, "samples": len(rows), "fitted_on": fit.fitted_on}
+        facts["centred"] = fit.centre is not None
         column = Column(
             made_by={"settings": asdict(settings), "inputs": inputs, "fit": facts},
             files={n: write_array(pool.root, n, a) for n, a in found.items() if a is not None},

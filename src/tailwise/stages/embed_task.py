@@ -21,7 +21,7 @@ from tailwise.store.files import write_array, write_table
 from tailwise.store.manifest import Part
 from tailwise.store.schemas import SCHEMAS
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.table import View
+from tailwise.store.table import SOURCE_MISSING, View
 from tailwise.tasks import prefetch
 
 BATCH = {"cpu": 8, "mps": 64, "cuda": 256}
@@ -47,9 +47,9 @@ class EmbedTask:
     def __call__(self, span: slice) -> dict[str, Part]:
         """Write the part's vectors, zero for a dropped row, and its pictures' problems."""
         view, encoder = View(self.pool, span), self.encoder
-        wanted = np.flatnonzero(view.samples["problem"].is_null().to_numpy() & ~view.retired)
+        wanted = np.flatnonzero(~view.dropped)
         readers = read_pictures(view, self.pool.lookup("sources")["path"])
-        problems: list[str | None] = [None] * len(readers)
+        problems: list[str | None] = [SOURCE_MISSING if gone else None for gone in view.missing]
 
         def frame(i: int) -> NDArray[np.uint8] | None:
             try:

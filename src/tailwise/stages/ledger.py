@@ -1,5 +1,6 @@
 """The pool's record of its sources: which are known, what in them is new, and what is gone."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,30 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, notice, require
-from tailwise.sources.discovery import Found
-from tailwise.sources.sample import Reading
+from tailwise.errors import TailwiseError, notice
+from tailwise.sources.discovery import Found, outermost
+from tailwise.sources.indexing import Indexed, Job, index
+from tailwise.sources.sample import Reading, to_table
 from tailwise.stages.classes import Classes
 from tailwise.store.files import write_table
 from tailwise.store.manifest import Part
-from tailwise.store.schemas import SCHEMAS
-from tailwise.store.stacked import take
+from tailwise.store.schemas import MISSING, SCHEMAS
+from tailwise.store.table import SOURCE_MISSING, View
 from tailwise.store.writer import Writer
-
-
-@dataclass(frozen=True)
-class Indexed:
-    """A source as just read. `contents` is a digest of its samples; `chosen` thins them."""
-
-    found: Found
-    reading: Reading
-    size: int = 0
-    fingerprint: str = ""
-    contents: str = ""
-    readable: bool = True
-    chosen: NDArray[np.bool_] | None = None
 
 
 @dataclass(kw_only=True)
@@ -46,6 +36,10 @@ class Source:
     problem: str | None = None
     ranges: list[list[int]] = field(default_factory=list)
 
+    @property
+    def found(self) -> Found:
+        return Found(Path(self.path), self.kind)
+
 
 class Ledger:
     """Collects new rows, and commits them together with the sources that they came from."""
@@ -58,103 +52,104 @@ class Ledger:
         self._classes = Classes(writer.now.lookup("classes"))
         self._samples: list[pa.Table] = []
         self._retired: list[int] = []
-        self._entered = self._changed = False
+        self._changed = False
         self.waiting_rows = 0
 
-    def resolve(self, found: list[Found]) -> list[Found]:
-        """The sources to read. A folder inside another source stands for that source."""
-        folders = {Path(source.path) for source in self._sources if source.kind == "folder"}
-        new = {source.path for source in found if source.kind == "folder"} - folders
-        for known in folders:
-            for outer in new.intersection(known.parents):
-                raise TailwiseError(
-                    f"{outer} holds {known}, which is already in the pool. Add its other "
-                    f"subfolders one by one, or curate {outer} into a new pool."
-                )
-        folders |= new
+    def jobs(self, found: list[Found]) -> list[Job]:
+        """What to read: the sources named, and any that were missing and are back."""
+        folders = {Path(s.path) for s in self._sources if s.kind == "folder" and s.ranges}
+        back = [s.found for s in self._sources if s.problem == MISSING and os.path.exists(s.path)]
+        wanted = dict.fromkeys([*outermost(found, set(filter(Path.exists, folders))), *back])
+        whole = {s.path: s.fingerprint for s in self._sources if not (s.sampled or s.problem)}
+        return [Job(source, whole.get(str(source.path))) for source in wanted]
 
-        def outermost(source: Found) -> Found:
-            around = (parent for parent in reversed(source.path.parents) if parent in folders)
-            return replace(source, path=next(around, source.path))
-
-        return list(dict.fromkeys(outermost(s) if s.kind == "folder" else s for s in found))
-
-    def fingerprint(self, found: Found) -> str | None:
-        """The source's fingerprint, if all of it is in the pool."""
-        if (number := self._by_path.get(str(found.path))) is None:
-            return None
-        source = self._sources[number]
-        return None if source.sampled or source.problem else source.fingerprint
-
-    def enter(self, indexed: Indexed) -> None:
-        path, reading = str(indexed.found.path), indexed.reading
-        if reading.problem:
-            # Where the first source has no pictures, the rest will be like it.
-            require(self._entered or not reading.pictureless, f"{path} {reading.problem}.")
-            notice(f"{path} {reading.problem}.")
-        self._entered = True
-        if (number := self._number(indexed)) is None:
-            return
+    def enter(self, indexed: Indexed, chosen: NDArray[np.bool_] | None = None) -> None:
+        """Take in what is new in a source: all of it, or what is `chosen`."""
+        number, indexed = self._identify(indexed)
+        source, reading = self._sources[number], indexed.reading
         for message in reading.notices:
             notice(message)
-        source = self._sources[number]
-        source.problem, self._changed = reading.problem, True
-        if not indexed.readable:  # perhaps only for now, so its rows stay
-            return
-        source.size, source.fingerprint = indexed.size, indexed.fingerprint
-        source.contents = indexed.contents
-        self._by_contents[source.contents] = number
+        if reading.problem:
+            notice(f"{source.path} {reading.problem}.")
+        before = replace(source)
+        source.problem = reading.problem
+        if indexed.readable:  # otherwise its rows stay, since that may pass
+            source.size, source.fingerprint = indexed.size, indexed.fingerprint
+            source.contents = indexed.contents
+            self._by_contents[source.contents] = number
+            self._take(number, reading, chosen)
+        self._changed |= source != before
 
-        samples = reading.samples
-        labels = self._classes.number(samples["label"], numbered=indexed.found.kind == "tar")
-        samples = samples.set_column(samples.schema.get_field_index("label"), "label", labels)
-        samples = samples.add_column(
-            0, "source", pa.repeat(pa.scalar(number, pa.int32()), len(labels))
-        )
-        new = self._compare(source, samples) if source.ranges else np.ones(len(samples), bool)
-        chosen = new if indexed.chosen is None else new & indexed.chosen
-        source.sampled = bool((new & ~chosen).any())
-        if count := int(chosen.sum()):
-            start = self._writer.now.rows + self.waiting_rows
-            source.ranges.append([start, start + count])
-            self._samples.append(samples.filter(chosen))
-            self.waiting_rows += count
-
-    def _number(self, indexed: Indexed) -> int | None:
-        """The source's number: its old one, or the next. None for a copy of another source."""
+    def _identify(self, indexed: Indexed) -> tuple[int, Indexed]:
+        """The number of the source that this is, and what it adds: nothing, if it is a copy."""
         path = str(indexed.found.path)
-        if path not in self._by_path:
-            twin = self._by_contents.get(indexed.contents) if len(indexed.reading.samples) else None
-            if twin is None or self._sources[twin].contents != indexed.contents:
-                self._sources.append(Source(path=path, kind=indexed.found.kind))
-                twin = len(self._sources) - 1
-            elif Path(old := self._sources[twin].path).exists():
-                notice(f"{path} holds the same samples as {old}, so it is not added again.")
-                return None
-            else:
-                notice(f"{old} has moved to {path}.")
-                self._sources[twin].path = path
-                del self._by_path[old]
-            self._by_path[path] = twin
-        return self._by_path[path]
+        number = self._by_path.setdefault(path, len(self._sources))
+        if number == len(self._sources):
+            self._sources.append(Source(path=path, kind=indexed.found.kind))
+        other = self._by_contents.get(indexed.contents, number) if indexed.contents else number
+        own, twin = self._sources[number], self._sources[other]
+        if own is twin or twin.contents != indexed.contents:
+            return number, indexed
+        now = index(Job(twin.found, twin.fingerprint))
+        if now is None or now.contents == twin.contents:
+            problem = f"holds the same samples as {twin.path}, so it is not added again"
+            return number, replace(indexed, reading=Reading(to_table([]), problem), contents="")
+        notice(f"{twin.path} has moved to {path}.")
+        own.path, twin.path = twin.path, own.path
+        self._by_path |= {own.path: number, twin.path: other}
+        self._changed = True
+        return other, indexed
+
+    def _take(self, number: int, reading: Reading, chosen: NDArray[np.bool_] | None) -> None:
+        source, samples = self._sources[number], reading.samples
+        labels = self._classes.number(samples["label"], numbered=reading.numbered)
+        samples = samples.set_column(samples.schema.get_field_index("label"), "label", labels)
+        samples = samples.add_column(0, "source", pa.array(np.full(len(samples), number, np.int32)))
+        new = self._compare(source, samples) if source.ranges else np.ones(len(samples), bool)
+        taken = new if chosen is None or not len(new) else new & chosen
+        source.sampled = bool((new & ~taken).any())
+        if count := int(taken.sum()):
+            start = self._writer.now.rows + self.waiting_rows
+            source.ranges = [*source.ranges, [start, start + count]]
+            self._samples.append(samples.filter(taken))
+            self.waiting_rows += count
 
     def _compare(self, source: Source, samples: pa.Table) -> NDArray[np.bool_]:
         """Retire the source's rows that it no longer holds. Return which samples are new."""
-        pool = self._writer.now
-        rows = np.concatenate([np.arange(*span) for span in source.ranges])
-        rows = np.setdiff1d(rows, pool.table("retired")["row"].to_numpy())
-        known = dict(zip(_records(take(pool.table("samples"), rows)), rows.tolist(), strict=True))
+        view = View(self._writer.now, np.concatenate([np.arange(*span) for span in source.ranges]))
+        # A row that the encoder passed over while its source was missing needs a new one.
+        passed_over = np.asarray(pc.equal(view.picture_problem, SOURCE_MISSING).fill_null(False))
+        live = View(view.pool, view.rows[~view.retired & ~passed_over])
+        known = dict(zip(_records(live.samples), live.rows.tolist(), strict=True))
         new = np.fromiter((known.pop(record, None) is None for record in _records(samples)), bool)
         if known:
             notice(
                 f"{source.path} has changed: {len(known):,} of its rows are dropped, and "
                 f"{new.sum():,} samples are new or read anew."
             )
-        self._retired += known.values()
+        self._retired += [*known.values(), *view.rows[~view.retired & passed_over].tolist()]
         return new
 
+    def note_missing(self) -> None:
+        """Drop the rows of sources that are gone, until they are back or found elsewhere."""
+        gone = [source for source in self._sources if not os.path.exists(source.path)]
+        if gone and len(gone) == len(self._sources):
+            raise TailwiseError(
+                f"None of the pool's sources is there, such as {gone[0].path}. Mount them, or "
+                "name them at their new place."
+            )
+        if lost := [source for source in gone if source.ranges and source.problem != MISSING]:
+            more = f", and so are {len(lost) - 1:,} other sources" if len(lost) > 1 else ""
+            notice(
+                f"{lost[0].path} is missing{more}. Their rows are dropped until they are back, "
+                "or added at their new place."
+            )
+        for source in gone:
+            self._changed |= source.problem != MISSING
+            source.problem, source.sampled = MISSING, False
+
     def commit(self) -> None:
-        if not self._changed:
+        if not (self._changed or self._retired):
             return
         writer, columns = self._writer, {}
         additions = {

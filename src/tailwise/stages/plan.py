@@ -74,7 +74,7 @@ def plan(writer: Writer, name: str, settings: PlanSettings) -> None:
         )
     made = Plan.from_strata(strata, settings)
     facts = counts | {"inputs": _inputs(pool, settings)}
-    writer.commit({}, {name: write_version(pool, name, made, facts)})
+    writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
 
 
 def is_current(pool: Snapshot, plan: SavedPlan) -> bool:
@@ -83,6 +83,7 @@ def is_current(pool: Snapshot, plan: SavedPlan) -> bool:
 
 
 def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, object]:
-    rows = {name: pool.column(name).rows for name in ("samples", "retired", "pictures")}
     centroids = pool.column("cluster").files.get("centroids")
-    return rows | {"centroids": centroids if settings.method == "dynamics" else None}
+    return pool.extent("samples") | {
+        "centroids": centroids if settings.method == "dynamics" else None
+    }

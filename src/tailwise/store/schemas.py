@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+MISSING = "is missing"  # a source's problem
+
 SCHEMAS = {
     "samples": pa.schema(
         {

@@ -1,6 +1,8 @@
 """A pool as it stood at one commit."""
 
 import json
+import zlib
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import pyarrow as pa
 from tailwise.errors import TailwiseError
 from tailwise.store.files import map_array, map_table
 from tailwise.store.manifest import Column, Manifest
-from tailwise.store.schemas import SCHEMAS
+from tailwise.store.schemas import MISSING, SCHEMAS
 from tailwise.store.stacked import StackedArray
 
 
@@ -46,6 +48,18 @@ class Snapshot:
     def is_quick_look(self) -> bool:
         """Whether some source has only a sample of itself in the pool."""
         return any(self.lookup("sources")["sampled"].to_pylist())
+
+    @cached_property
+    def missing_sources(self) -> list[int]:
+        problems = self.lookup("sources")["problem"].to_pylist()
+        return [number for number, problem in enumerate(problems) if problem == MISSING]
+
+    def extent(self, *columns: str) -> dict[str, int]:
+        """Equal at two commits if these columns and the dropped rows are."""
+        lengths = {name: self.column(name).rows for name in (*columns, "pictures", "retired")}
+        ranges = self.lookup("sources")["ranges"].to_pylist() if self.missing_sources else []
+        lost = [ranges[number] for number in self.missing_sources if ranges[number]]
+        return lengths | {"missing": zlib.crc32(repr(lost).encode())}
 
     def column(self, name: str) -> Column:
         return self.manifest.columns.get(name, Column())

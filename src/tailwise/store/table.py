@@ -15,6 +15,7 @@ from tailwise.store.stacked import Rows, row_numbers, take
 from tailwise.tasks import spans
 
 RETIRED = "changed or gone from its source"
+SOURCE_MISSING = "its source is missing"
 SCAN_ROWS = 2**20
 
 
@@ -33,16 +34,24 @@ class View:
 
     @cached_property
     def reason(self) -> pa.ChunkedArray:
-        seen = self._reached("pictures")
-        found = take(self.pool.table("pictures"), self.rows[seen])["problem"]
         retired = pc.if_else(self.retired, RETIRED, None)
-        return pc.coalesce(retired, self.samples["problem"], _spread(found, seen))
+        missing = pc.if_else(self.missing, SOURCE_MISSING, None)
+        return pc.coalesce(retired, self.samples["problem"], missing, self.picture_problem)
 
     @property
+    def picture_problem(self) -> pa.ChunkedArray:
+        seen = self._reached("pictures")
+        return _spread(take(self.pool.table("pictures"), self.rows[seen])["problem"], seen)
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return np.isin(self.samples["source"].to_numpy(), self.pool.missing_sources)
+
+    @cached_property
     def retired(self) -> NDArray[np.bool_]:
         return np.isin(self.rows, self.pool.table("retired")["row"].to_numpy())
 
-    @property
+    @cached_property
     def dropped(self) -> NDArray[np.bool_]:
         return np.asarray(self.reason.is_valid())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -41,12 +42,12 @@ class Writer:
             parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
         return replace(column, parts=tuple(parts))
 
-    def commit(
-        self, columns: dict[str, Column], plans: dict[str, dict[str, str]] | None = None
-    ) -> None:
-        """Make these columns and plans part of the pool, all at once."""
+    def commit(self, columns: dict[str, Column], **fields: Any) -> None:
+        """Make these columns, and any other fields of the manifest, part of the pool at once."""
         before = self.now.manifest
-        after = Manifest(columns=before.columns | columns, plans=before.plans | (plans or {}))
+        after = replace(before, columns=before.columns | columns, **fields)
+        if after == before:
+            return
         sync_folder(self.root / PARTS)
         after.write(self.root)
         self.now = Snapshot(self.root, after)

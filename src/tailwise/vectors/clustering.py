@@ -12,7 +12,7 @@ from tailwise.tasks import spans
 from tailwise.vectors import kmeans
 from tailwise.vectors.kernels import Floats, Ids
 from tailwise.vectors.rows import Matrix, UnitRows
-from tailwise.vectors.settings import MEMORY_GIB, ClusterSettings
+from tailwise.vectors.settings import MEMORY_GIB, ClusterSettings, default_k
 
 CENTRE_ABOVE = 0.4
 CENTRE_SAMPLE = 2048
@@ -60,7 +60,7 @@ def fit(
     compute: kmeans.Compute,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Merged:
-    k, seed = settings.clusters or kmeans.default_k(len(rows)), settings.cluster_seed
+    k, seed = settings.clusters or default_k(len(rows)), settings.cluster_seed
     centre = shared_direction(rows.sample(CENTRE_SAMPLE, np.random.default_rng(seed)))
     fitted = kmeans.fit(replace(rows, centre=centre), k, seed, compute, advance)
     centroids = fitted.centroids[np.flatnonzero(np.bincount(fitted.clusters))]

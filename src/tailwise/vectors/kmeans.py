@@ -14,7 +14,7 @@ from tailwise.tasks import Map, local_map, spans
 from tailwise.vectors.kernels import Floats, Ids, normalise, transfer
 from tailwise.vectors.rows import Matrix, UnitRows
 from tailwise.vectors.search import Search, search_for
-from tailwise.vectors.settings import MEMORY_GIB
+from tailwise.vectors.settings import MEMORY_GIB, default_k
 
 POINTS_PER_CENTROID = 512
 ROUNDS = 14
@@ -62,11 +62,6 @@ def kmeans(
     else:
         found = assign(rows, fitted.centroids, compute, PROBES_FOR_NEW_ROWS)
     return KMeans(fitted.centroids, collect(rows, found))
-
-
-def default_k(rows: int) -> int:
-    """The paper's 50,000 clusters for some 150M samples are about 4·√N."""
-    return min(rows, round(4 * rows**0.5))
 
 
 @dataclass(frozen=True)

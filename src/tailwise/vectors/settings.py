@@ -1,5 +1,6 @@
 """The settings of clustering. They load without torch, for `--help`."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -25,4 +26,13 @@ class ClusterSettings:
             0 < self.merge <= 1,
             f"merge is {self.merge}. Give a cosine above 0 and up to 1; 1 merges nothing.",
         )
-        require(self.cluster_seed >= 0, f"The seed is {self.cluster_seed}. Give 0 or more.")
+        seed = self.cluster_seed
+        require(
+            isinstance(seed, Integral) and seed >= 0,
+            f"The seed is {seed}. Give a whole number, 0 or more.",
+        )
+
+
+def default_k(rows: int) -> int:
+    """The paper's 50,000 clusters for some 150M samples are about 4·√N."""
+    return min(rows, round(4 * math.sqrt(rows)))
