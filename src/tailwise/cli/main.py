@@ -12,6 +12,8 @@ from tailwise.cli import options as o
 from tailwise.cli.printing import Section, show, show_warning
 from tailwise.errors import TailwiseError, require
 
+INTERRUPTED = 130  # how typer ends on Ctrl-C
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -164,6 +166,10 @@ def main() -> None:
     except TailwiseError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise
     except OSError as error:
         print(f"{error}. Mend that and rerun the command; finished work is kept.", file=sys.stderr)
         sys.exit(2)

@@ -21,7 +21,7 @@ def _option(panel: str, metavar: str, text: str, default: object = None) -> Any:
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         help="Webdataset tars (braces, globs and :: work), or folders of tars or of pictures.",
         show_default=False,
     ),
@@ -59,7 +59,9 @@ ClusterSeed = Annotated[
     int | None, _option("Clustering", "N", "Seeds k-means.", ClusterSettings.cluster_seed)
 ]
 
-Name = Annotated[str, typer.Option(help="The plan's name.", rich_help_panel="Plan")]
+Name = Annotated[
+    str, typer.Option("--name", metavar="NAME", help="The plan's name.", rich_help_panel="Plan")
+]
 Method = Annotated[str | None, _option("Plan", "M", f"{', '.join(METHODS)}.", PlanSettings.method)]
 Alpha = Annotated[
     float | None,

@@ -39,4 +39,7 @@ def stars(pool: Pool) -> dict[str, float]:
     """The share of Open Clip Art's stars folder, which the plan knows nothing about."""
     is_star = pc.starts_with(pool.table(["key"])["key"], STARS).to_numpy()
     rates = pool.plan().rates()
-    return {"pool_share": is_star.mean(), "epoch_share": rates[is_star].sum() / rates.sum()}
+    return {
+        "pool_share": is_star[rates > 0].mean(),
+        "epoch_share": rates[is_star].sum() / rates.sum(),
+    }

@@ -104,10 +104,14 @@ def _only_labels(plan: SavedPlan) -> bool:
 
 
 def _about(plan: SavedPlan, stratum: np.int64) -> str:
-    """The commonest class and caption among some members, or else the key of one."""
+    """The commonest class and caption among some members; without captions, the name of one."""
     start, size = plan.strata.starts[stratum], plan.sizes[stratum]
     view = View(
         plan.pinned, plan.strata.members[start : start + size : 1 + size // MEMBERS_TO_NAME]
     )
-    found = [text for c in (view.label_name, view.caption) for text, _ in tally(c).most_common(1)]
-    return ": ".join(filter(None, found)) or str(view.samples["key"][0])
+    label, caption = (
+        max(counts, key=counts.__getitem__, default="")
+        for counts in (tally(view.label_name), tally(view.caption))
+    )
+    example = caption or str(view.samples["key"][0]).rpartition("/")[2]
+    return example if not label or (caption and label.isdecimal()) else f"{label}: {example}"

@@ -17,10 +17,11 @@ from tailwise.vectors.search import Search, search_for
 from tailwise.vectors.settings import MEMORY_GIB, default_k
 
 POINTS_PER_CENTROID = 512
-ROUNDS = 14
+ROUNDS = 12
 PROBES_IN_ROUND = {0: 2, 3: 3}  # the other rounds look only at a centroid's neighbours
-NEW_SEARCH_IN_ROUND = {0, 1, 3, 6, 10}
+NEW_SEARCH_IN_ROUND = {0, 1, 3, 7}
 PROBES_AFTER_FIT, PROBES_FOR_NEW_ROWS = 5, 10
+OVERSHOOT = 0.7  # a centroid tends to go on the way it has moved, so it is sent further
 SHORTEST_SUM = 4  # or every loose row would rush to each tiny cluster at once
 PART_VALUES = 2**24
 
@@ -124,6 +125,9 @@ def fit(
             lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
             means[lengths < 1e-4] = centroids[lengths < 1e-4]  # an empty cluster keeps its place
             normalise(means)
+            if 0 < number < ROUNDS - 2:
+                means += OVERSHOOT * (means - centroids)
+                normalise(means)
             centroids, search = means, search.moved(means)
             advance(1)
     return Fit(centroids, sample, clusters)
