@@ -17,7 +17,7 @@ from torch.utils.data import WeightedRandomSampler
 
 from tailwise import Plan, Sampler
 
-CLUSTERS, BATCH, TIMED_ROWS = 50_000, 256, 8_000_000
+CLUSTERS, BATCH, TIMED_ROWS = 50_000, 256, 100_000_000
 
 
 def private_megabytes():
@@ -30,9 +30,12 @@ def report(name, sampler):
     list(islice(rows, BATCH))
     first, count = time.perf_counter() - started, min(TIMED_ROWS, len(sampler) - BATCH)
     deque(islice(rows, count - 1), maxlen=0)
-    rate = count / (time.perf_counter() - started) / 1e6
+    seconds = time.perf_counter() - started
     memory = private_megabytes() - before
-    print(f"{name}: first batch {first:.2f} s, {rate:.1f}M rows/s with it, +{memory:.0f} MB")
+    print(
+        f"{name}: first batch {first:.2f} s, {count:,} rows in {seconds:.2f} s "
+        f"({count / (seconds - first) / 1e6:.1f}M/s after the first batch), +{memory:.0f} MB"
+    )
 
 
 def as_a_rank(plan, members):

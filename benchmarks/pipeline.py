@@ -25,7 +25,7 @@ from PIL import Image, ImageOps
 import tailwise
 from tailwise.devices import fastest_dtype
 
-SHARD_SAMPLES, EMBEDDED, REPEATS = 10_000, 128, 3
+SHARD_SAMPLES, EMBEDDED, REPEATS = 10_000, 64, 3
 ENCODER = "facebook/dinov2-base"
 
 

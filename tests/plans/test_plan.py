@@ -33,15 +33,14 @@ def times_drawn(plan, epoch):
     return np.bincount(plan.epoch(epoch), minlength=plan.pool_rows)
 
 
-@pytest.mark.parametrize("size", [2**k + d for k in (1, 2, 5, 6, 11) for d in (-1, 0, 1)])
+@pytest.mark.parametrize("size", [2**k + d for k in (1, 2, 4, 5, 10, 11) for d in (-1, 0, 1)])
 def test_the_shuffle_is_a_bijection(size):
     assert sorted(permute(i, size, np.uint64(7)) for i in range(size)) == list(range(size))
 
 
 def test_the_shuffle_of_a_small_stratum_favours_no_order():
-    orders = Counter(
-        tuple(permute(i, 4, np.uint64(key)) for i in range(4)) for key in range(24_000)
-    )
+    keys = np.random.default_rng(0).integers(2**64, size=24_000, dtype=np.uint64)
+    orders = Counter(tuple(permute(i, 4, key) for i in range(4)) for key in keys)
     assert len(orders) == 24
     assert 880 < min(orders.values()) <= max(orders.values()) < 1120
 
@@ -135,9 +134,9 @@ def test_an_epoch_indexes_like_an_array():
 @pytest.mark.parametrize(
     ("draw", "rows"),
     [
-        ("rotate", [63, 70, 79, 44, 55, 75, 79, 58, 78, 61, 79, 42]),
-        ("independent", [31, 75, 79, 21, 17, 74, 79, 11, 76, 66, 79, 67]),
-        ("static", [8, 72, 46, 74, 79, 48, 49, 71, 79, 73, 24, 52]),
+        ("rotate", [69, 71, 51, 79, 0, 72, 16, 79, 76, 29, 2, 79]),
+        ("independent", [46, 76, 68, 79, 22, 78, 24, 79, 73, 35, 23, 79]),
+        ("static", [48, 78, 79, 70, 58, 54, 10, 77, 79, 49, 18, 74]),
     ],
 )
 def test_the_order_is_the_same_on_every_machine_and_release(draw, rows):

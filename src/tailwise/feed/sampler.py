@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import torch.distributed
@@ -43,8 +44,8 @@ class Sampler(DistributedSampler[int]):
         )
         self.plan, self.batch_size = plan, batch_size
         self.epoch, self.seed, self.shuffle, self.drop_last = 0, plan.settings.seed, True, True
-        self._start = self._yielded = 0
-        self._exhausted = self._just_set = False
+        self._start, self._just_set = 0, False
+        self._begin_pass()
 
     @property
     def num_samples(self) -> int:  # type: ignore[override]
@@ -69,22 +70,29 @@ class Sampler(DistributedSampler[int]):
                 f"The sampler is starting epoch {self.epoch} again, with the same samples in the "
                 "same order. Call sampler.set_epoch(epoch) before each epoch."
             )
-            self._start, self._exhausted = 0, False
-        self._yielded = 0
-        return self._rows()
+            self._start = 0
+        self._begin_pass()
+        return chain.from_iterable(self._chunks())
 
-    def _rows(self) -> Iterator[int]:
-        for row in self.plan.epoch(self.epoch).rows(self._positions(self._start)):
-            self._yielded, self._just_set = self._yielded + 1, False
-            yield row
+    def _begin_pass(self) -> None:
+        self._handed_out = 0
+        self._chunk: Iterator[int] = iter(())
+        self._exhausted = False
+
+    def _chunks(self) -> Iterator[Iterator[int]]:
+        """Counting by chunk keeps Python code out of the loop over rows."""
+        for rows in self.plan.epoch(self.epoch).chunks(self._positions(self._start)):
+            self._handed_out += len(rows)
+            self._chunk, self._just_set = iter(rows), False
+            yield self._chunk
         self._exhausted = True
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch that a loaded state is in keeps the place in it."""
         if epoch != self.epoch or self._exhausted:
             self._start = 0
-        self.epoch, self._yielded = operator.index(epoch), 0
-        self._exhausted, self._just_set = False, True
+        self.epoch, self._just_set = operator.index(epoch), True
+        self._begin_pass()
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where to go on from, on any number of ranks.
@@ -93,10 +101,11 @@ class Sampler(DistributedSampler[int]):
         loader. Pass it when a DataLoader has workers: they fetch ahead, unseen by the sampler.
         torchdata's StatefulDataLoader accounts for that by itself.
         """
-        consumed = self._yielded if consumed is None else consumed
+        yielded = self._handed_out - operator.length_hint(self._chunk)
+        consumed = yielded if consumed is None else consumed
         require(
-            0 <= consumed <= self._yielded,
-            f"consumed is {consumed:,}, but this rank has been given {self._yielded:,} samples in "
+            0 <= consumed <= yielded,
+            f"consumed is {consumed:,}, but this rank has been given {yielded:,} samples in "
             "this pass. Count this rank's samples since the loop over the loader began.",
         )
         return {
@@ -117,7 +126,7 @@ class Sampler(DistributedSampler[int]):
         if self._just_set and self.epoch > state["epoch"]:
             return
         self.epoch, self._start = state["epoch"], state["consumed"]
-        self._yielded, self._exhausted = 0, False
+        self._begin_pass()
 
 
 def _ranks() -> tuple[int, int]:

@@ -4,6 +4,7 @@ import hashlib
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -89,7 +90,7 @@ class Epoch:
         return flat.reshape(wanted.shape) if wanted.ndim else int(flat[0])
 
     def __iter__(self) -> Iterator[int]:
-        return self.rows(range(self._length))
+        return chain.from_iterable(self.chunks(range(self._length)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
@@ -97,12 +98,12 @@ class Epoch:
     def __repr__(self) -> str:
         return f"Epoch({self._length:,} rows)"
 
-    def rows(self, positions: range) -> Iterator[int]:
-        """The rows at these ascending positions, one by one."""
+    def chunks(self, positions: range) -> Iterator[list[int]]:
+        """The rows at these ascending positions, a list at a time."""
         size = FIRST_CHUNK  # each row may cost a read from a cold disk, so start small
         while positions:
             chunk, positions = positions[:size], positions[size:]
-            yield from self[chunk.start : chunk.stop : chunk.step].tolist()
+            yield self._rows(np.arange(chunk.start, chunk.stop, chunk.step)).tolist()
             size = min(2 * size, CHUNK)
 
     def _rows(self, ascending: Ints) -> Ints:

@@ -4,13 +4,14 @@ Saved plans depend on every bit computed here. The kernels share one file becaus
 notices changes only in the file of the function that it compiled.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.jit import kernel
 from tailwise.plans.quotas import Ints
 
-FEISTEL_ROUNDS = 6
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
 MIX_2 = np.uint64(0x94D049BB133111EB)
@@ -26,23 +27,35 @@ def derive(key: np.uint64, value: int) -> np.uint64:
 
 
 @kernel
+def _shift(digit: int, base: int, other: int, key: np.uint64) -> int:
+    """One Feistel round: add a hash of the other digit, modulo the base."""
+    x = (key ^ np.uint64(other)) * MIX_1
+    x = (x ^ (x >> np.uint64(32))) * MIX_2
+    digit += int(np.int64((x >> np.uint64(32)) * np.uint64(base) >> np.uint64(32)))
+    return digit - base * (digit >= base)
+
+
+@kernel
 def permute(index: int, size: int, key: np.uint64) -> int:
-    """A keyed bijection of 0..size-1: a Feistel network, walked until it lands inside."""
+    """A keyed bijection of 0..size-1: a Feistel network, walked until it lands inside.
+
+    Its two digits are in base about √size, not halves of the bits, so it nearly always lands at
+    once. The smaller the base, the more rounds it takes to shuffle evenly.
+    """
     if size == 1:
         return 0
-    bits = 5  # narrower halves shuffle unevenly
-    while 1 << bits < size:
-        bits += 1
-    low_bits = bits // 2
-    low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
+    low_base = int(math.sqrt(size - 1)) + 1
+    high_base = (size + low_base - 1) // low_base
+    double_rounds = 2 + (size < 1024) + 5 * (size < 16)
+    high, low = index // low_base, index % low_base
     while True:
-        low, high = index & low_mask, index >> low_bits
-        for step in range(0, FEISTEL_ROUNDS, 2):
-            high ^= int(np.int64(derive(key, low * FEISTEL_ROUNDS + step))) & high_mask
-            low ^= int(np.int64(derive(key, high * FEISTEL_ROUNDS + step + 1))) & low_mask
-        index = high << low_bits | low
-        if index < size:
-            return index
+        round_key = key
+        for _ in range(double_rounds):
+            high = _shift(high, high_base, low, round_key)
+            low = _shift(low, low_base, high, round_key + GOLDEN)
+            round_key += GOLDEN + GOLDEN
+        if high * low_base + low < size:
+            return high * low_base + low
 
 
 @kernel
@@ -63,32 +76,38 @@ def shuffled_draws(
 
     Stratum i gives round r its draws from (n_i·r + phase_i) // rounds on. Each round is shuffled.
     """
-    strata, draws = np.empty_like(positions), np.empty_like(positions)
+    strata, draws = np.zeros_like(positions), np.empty_like(positions)
     firsts, lasts, ends = np.empty_like(counts), np.empty_like(counts), np.empty_like(counts)
-    round_, start, stop = -1, 0, 0
-    for i, position in enumerate(positions):
-        if position >= stop:
-            # Gallop to the round that holds the position: usually the next one.
-            round_, step = round_ + 1, 1
-            while step:
-                ahead = min(round_ + step, rounds)
-                if _draws_before(ahead, rounds, counts, phases, firsts) <= position:
-                    round_, step = ahead, step * 2
-                else:
-                    step //= 2
-            start = _draws_before(round_, rounds, counts, phases, firsts)
-            stop = _draws_before(round_ + 1, rounds, counts, phases, lasts)
-            taken = 0
-            for stratum in range(len(counts)):
-                taken += lasts[stratum] - firsts[stratum]
-                ends[stratum] = taken
-        slot = permute(position - start, stop - start, derive(key, round_))
-        stratum, span = 0, len(ends)
-        while span > 1:  # a binary search without a branch to mispredict
+    round_, done = -1, 0
+    while done < len(positions):
+        # Gallop to the round that holds the next position: usually the next round.
+        round_, step = round_ + 1, 1
+        while step:
+            ahead = min(round_ + step, rounds)
+            if _draws_before(ahead, rounds, counts, phases, firsts) <= positions[done]:
+                round_, step = ahead, step * 2
+            else:
+                step //= 2
+        start = _draws_before(round_, rounds, counts, phases, firsts)
+        stop = _draws_before(round_ + 1, rounds, counts, phases, lasts)
+        taken = 0
+        for stratum in range(len(counts)):
+            taken += lasts[stratum] - firsts[stratum]
+            ends[stratum] = taken
+
+        first, round_key = done, derive(key, round_)
+        while done < len(positions) and positions[done] < stop:
+            draws[done] = permute(positions[done] - start, stop - start, round_key)
+            done += 1
+        # Binary searches in step with each other, so that their memory reads overlap.
+        span = len(ends)
+        while span > 1:
             half = span // 2
-            stratum += half * (ends[stratum + half - 1] <= slot)
+            for i in range(first, done):
+                strata[i] += half * (ends[strata[i] + half - 1] <= draws[i])
             span -= half
-        strata[i], draws[i] = stratum, lasts[stratum] - (ends[stratum] - slot)
+        for i in range(first, done):
+            draws[i] += lasts[strata[i]] - ends[strata[i]]
     return strata, draws
 
 
@@ -114,7 +133,9 @@ def drawn_members(
         place, extra = draws[i] % size, counts[stratum] % size
         first, span = (0, extra) if place < extra else (extra, size - extra)
         place = first + permute(place - first, span, derive(epoch_key, stratum))
-        members[i] = permute((cursors[stratum] + place) % size, size, derive(member_key, stratum))
+        members[i] = (cursors[stratum] + place) % size
+    for i, stratum in enumerate(strata):
+        members[i] = permute(members[i], sizes[stratum], derive(member_key, stratum))
     return members
 
 

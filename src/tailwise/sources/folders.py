@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tailwise.images.decode import SUFFIXES
 from tailwise.sources.sample import (
+    HIDDEN,
     MAX_SIDECAR_BYTES,
     SIDECARS,
     Reading,
     Sample,
     describe,
-    is_hidden,
     locate,
     printable,
     split_suffix,
@@ -31,7 +31,7 @@ def walk(root: Path) -> Iterator[str]:
         if real in ancestors or (prefix and Path(ancestors[0]).is_relative_to(real)):
             return
         with os.scandir(root / prefix) as listing:
-            entries = sorted((e.name, e.is_dir()) for e in listing if not is_hidden(e.name))
+            entries = sorted((e.name, e.is_dir()) for e in listing if not HIDDEN.search(e.name))
         for name, is_folder in entries:
             if not is_folder:
                 yield prefix + name

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from tailwise.store.schemas import SCHEMAS
 
+HIDDEN = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$))")
 SIDECARS = frozenset({"txt", "json", "cls"})
 CAPTION_FIELDS = ("captions", "caption", "txt", "text", "title")
 LABEL_FIELDS = ("cls", "label", "class")
@@ -106,10 +108,6 @@ def describe(key: str, sidecars: Mapping[str, bytes]) -> Sample:
 def printable(text: str) -> str:
     """File names and JSON can hold lone surrogates, which Arrow refuses."""
     return text.encode("utf-8", "backslashreplace").decode()
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
 
 
 def split_suffix(path: str) -> tuple[str, str]:

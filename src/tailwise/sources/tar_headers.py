@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 BLOCK = 512
+END_MARKER = bytes(BLOCK)
 MAX_EXTENDED_HEADER = 2**20
 MAX_PADDING = 2**22
 FILE, LINK = b"0\x007", b"12"
@@ -32,7 +33,7 @@ def members(descriptor: int) -> Iterator[Member]:
         header = os.pread(descriptor, BLOCK, position)
         if len(header) < BLOCK:
             raise BrokenTar("is empty" if size == 0 else "ends before its end marker")
-        if not header.strip(b"\0"):
+        if header == END_MARKER:
             # Tars joined with `cat` go on after the marker.
             padding = os.pread(descriptor, MAX_PADDING, position)
             zeros = len(padding) - len(padding.lstrip(b"\0"))
@@ -89,8 +90,9 @@ def _name(header: bytes) -> bytes:
 
 
 def _pax(content: bytes) -> dict[bytes, bytes]:
-    """Records of the form "LENGTH name=value\\n"."""
-    records, start = {}, 0
+    """Records of the form "LENGTH name=value\\n", if any is of use. Most give only a time."""
+    records: dict[bytes, bytes] = {}
+    start = 0 if b" path=" in content or b" size=" in content else len(content)
     while start < len(content) and content[start]:
         space = content.index(b" ", start)
         stop = start + int(content[start:space])

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tailwise.images.decode import SUFFIXES
 from tailwise.sources.sample import (
+    HIDDEN,
     MAX_SIDECAR_BYTES,
     SIDECARS,
     Reading,
     Sample,
     describe,
-    is_hidden,
     locate,
     split_suffix,
     to_table,
@@ -84,7 +84,7 @@ def _group(descriptor: int) -> tuple[list[Group], Counter[str], Group | None, st
     group = None
     try:
         for member in members(descriptor):
-            if any(is_hidden(name) for name in member.name.split("/") if name.strip(".")):
+            if HIDDEN.search(member.name):
                 continue
             stem, suffix = split_suffix(member.name)
             suffixes[suffix] += 1
