@@ -113,5 +113,5 @@ def _about(plan: SavedPlan, stratum: np.int64) -> str:
         max(counts, key=counts.__getitem__, default="")
         for counts in (tally(view.label_name), tally(view.caption))
     )
-    example = caption or str(view.samples["key"][0]).rpartition("/")[2]
+    example = caption or str(view.samples["key"][len(view.rows) // 2]).rpartition("/")[2]
     return example if not label or (caption and label.isdecimal()) else f"{label}: {example}"
