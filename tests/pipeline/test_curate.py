@@ -190,6 +190,15 @@ def test_vectors_of_another_model_or_size_replace_the_old_only_on_request(
     assert np.abs(pool.vectors() - before).max() > 0.05
 
 
+@pytest.mark.parametrize("growing", [False, True])
+def test_unreadable_pictures_stay_dropped_through_a_rebuild(tmp_path, pool, growing):
+    tailwise.curate(write_tar(tmp_path / "b.tar", [("0.jpg", "<html>")]), pool=pool)
+    more = [write_shard(tmp_path / "c.tar", [41])] if growing else []
+    tailwise.curate(more, pool=pool, embed_size=42, rebuild=True)
+    assert summarise(pool)["reasons"] == {"not a picture": 1}
+    assert pool.plan().sizes.sum() == 40 + growing
+
+
 def test_naming_the_size_that_was_used_changes_nothing(pool):
     assert tailwise.curate(pool=pool, embed_size=28).plan().version == "default@1"
 

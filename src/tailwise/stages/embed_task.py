@@ -47,7 +47,8 @@ class EmbedTask:
     def __call__(self, span: slice) -> dict[str, Part]:
         """Write the part's vectors, zero for a dropped row, and its pictures' problems."""
         view, encoder = View(self.pool, span), self.encoder
-        wanted = np.flatnonzero(~view.dropped)
+        # Not `view.dropped`: that reads the column which this stage is replacing.
+        wanted = np.flatnonzero(view.source_problem.is_null())
         readers = read_pictures(view, self.pool.lookup("sources")["path"])
         problems: list[str | None] = [SOURCE_MISSING if gone else None for gone in view.missing]
 

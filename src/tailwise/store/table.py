@@ -34,9 +34,14 @@ class View:
 
     @cached_property
     def reason(self) -> pa.ChunkedArray:
+        return pc.coalesce(self.source_problem, self.picture_problem)
+
+    @property
+    def source_problem(self) -> pa.ChunkedArray:
+        """The reasons that the add stage knows of, before any picture is opened."""
         retired = pc.if_else(self.retired, RETIRED, None)
         missing = pc.if_else(self.missing, SOURCE_MISSING, None)
-        return pc.coalesce(retired, self.samples["problem"], missing, self.picture_problem)
+        return pc.coalesce(retired, self.samples["problem"], missing)
 
     @property
     def picture_problem(self) -> pa.ChunkedArray:
