@@ -7,7 +7,7 @@ PATCHES := .venv/patches.npy
 demo: .venv/installed
 	$(BIN)/tailwise demo --pool demo-pool
 
-test: .venv/installed-dev .venv/img2dataset/installed
+test: .venv/installed-dev .venv/img2dataset/installed .venv/seaweedfs/bin/weed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -45,6 +45,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile img2dataset==1.47.0
 	touch $@
+
+# The tests' S3 server. Without micromamba, they skip.
+.venv/seaweedfs/bin/weed: | $(BIN)/python
+	if command -v micromamba; then micromamba create -y -q -p "$(CURDIR)/.venv/seaweedfs" -c conda-forge seaweedfs=4.18; fi
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'

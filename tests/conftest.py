@@ -1,8 +1,11 @@
 import json
 import os
 import shutil
+import tempfile
+import uuid
 from pathlib import Path
 
+import buckets
 import colours
 import numpy as np
 import pytest
@@ -17,6 +20,8 @@ from tailwise.models import server_captioner
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # the GPU's kernels then run on NumPy
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test asks a cloud for credentials
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -98,6 +103,29 @@ def cleaning(tmp_path, encoder, clip, server):
     """The options of a `curate` that cleans colour patches."""
     models = {"encoder": encoder, "pair_encoder": clip, "captioner": server.url}
     return {"pool": tmp_path / "pool", "clean": True, **models}
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    if not buckets.WEED.exists():
+        pytest.skip("needs SeaweedFS, which `make test` installs with micromamba")
+    with tempfile.TemporaryDirectory() as folder, buckets.seaweed(folder) as port:
+        yield port
+
+
+@pytest.fixture
+def link(s3_port, monkeypatch):
+    """The way to the S3 server, for this process and its children."""
+    with buckets.Link(s3_port) as running:
+        for name, value in buckets.environment(running.port).items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.fixture
+def bucket(link):
+    """An empty prefix."""
+    return f"s3://data/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tarfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
 import tailwise
+from tailwise.remote import Remote
 from tailwise.sources.picture_bytes import read_pictures
 from tailwise.store.manifest import Manifest
 from tailwise.store.snapshot import Snapshot
@@ -81,6 +83,12 @@ def write_folder(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(as_bytes(content))
     return root
+
+
+def uploaded(folder, prefix):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        Remote(f"{prefix}/{path.relative_to(folder)}").upload(path)
+    return prefix
 
 
 def damage(path, content):

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 Part = TypeVar("Part")
@@ -14,7 +15,7 @@ WORTH_PROCESSES = 3.0  # seconds of work left
 
 
 class Map(Protocol):
-    """An engine. Tasks, parts and results can be pickled, so it may run them on other machines.
+    """Tasks, parts and results can be pickled, so it may run them on other machines.
 
     `threads` is how many tasks may usefully run side by side in one process.
     """
@@ -50,6 +51,19 @@ def process_map(
             pool = loky.ProcessPoolExecutor(cores, timeout=60)  # so a killed run leaves none
             yield from _ahead(pool, task, left, 2 * cores)
             return
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """`processes` is for tasks that are mostly Python, and `threads` for those that are not.
+
+    The workers of `gpus` have a GPU each. `device` is for what the driver computes itself.
+    """
+
+    processes: Map = process_map
+    threads: Map = local_map
+    gpus: Map | None = None
+    device: str | None = None
 
 
 def prefetch(

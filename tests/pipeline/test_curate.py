@@ -13,12 +13,13 @@ from tailwise import TailwiseError, TailwiseWarning
 from tailwise.models.loaded import Models
 from tailwise.models.settings import EmbedSettings
 from tailwise.pipeline.summary import summarise
+from tailwise.stages import cluster_fit
 from tailwise.stages.cluster import cluster
 from tailwise.stages.embed import embed
 from tailwise.store.manifest import Manifest
 from tailwise.store.writer import writing
 from tailwise.vectors import cpu_rounds
-from tailwise.vectors.settings import ClusterSettings
+from tailwise.vectors.settings import ClusterSettings, Compute
 
 
 def files(folder):
@@ -106,6 +107,7 @@ def test_a_killed_run_goes_on_from_its_last_part_to_the_same_result(tmp_path, en
 
 def test_clustering_stopped_while_assigning_keeps_its_fit(pool, monkeypatch):
     monkeypatch.setattr(cpu_rounds, "PART_VALUES", 32 * 16)
+    monkeypatch.setattr(cluster_fit, "COMMIT_ROWS", 16)
     expected = tailwise.cluster(pool, clusters=9, device="cpu").table()
     tailwise.cluster(pool, clusters=5)
 
@@ -116,7 +118,7 @@ def test_clustering_stopped_while_assigning_keeps_its_fit(pool, monkeypatch):
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), writing(pool.path) as writer:
-        cluster(writer, ClusterSettings(clusters=9), device="cpu", run=interrupted)
+        cluster(writer, ClusterSettings(clusters=9), compute=Compute(device="cpu", run=interrupted))
     (first,) = part_files(pool, "cluster")
     with pytest.raises(TailwiseError, match="no clusters yet"):
         tailwise.make_plan(pool)
@@ -133,7 +135,7 @@ def test_stages_run_in_another_process_give_the_same_pool(tmp_path, pool, encode
             return workers.map(task, parts)
 
         embed(writer, EmbedSettings(encoder=encoder), run=remote)
-        cluster(writer, ClusterSettings(), run=remote)
+        cluster(writer, ClusterSettings(), compute=Compute(run=remote))
     assert tailwise.score(far).table() == pool.table()
 
 

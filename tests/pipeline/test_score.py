@@ -20,6 +20,7 @@ from tailwise.pipeline.summary import summarise
 from tailwise.stages import score
 from tailwise.store.writer import writing
 from tailwise.vectors.partition import Partition
+from tailwise.vectors.settings import Compute
 
 COPIES = {"duplicate_cosine": 0.9995}
 
@@ -61,7 +62,7 @@ def test_growth_puts_only_the_new_rows_into_the_saved_index(tmp_path, pool, monk
 def test_a_run_killed_before_it_saved_its_index_goes_on_to_the_same_gains(tmp_path, pool):
     tailwise.embed(tailwise.add(write_shard(tmp_path / "b.tar", range(40, 60)), pool=pool))
     with writing(pool.path) as writer:
-        score.Scorer(writer).update(save=False)
+        score.Scorer(writer, Compute()).update(save=False)
     tailwise.curate(write_shard(tmp_path / "c.tar", range(60, 80)), pool=pool)
     assert column(pool, "gain") == pytest.approx(plain_gains(pool.vectors()), abs=ROUNDING)
 

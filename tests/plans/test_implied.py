@@ -42,7 +42,7 @@ def test_top_score_takes_the_highest_and_no_row_without_a_score():
 def test_density_keeps_the_least_typical_and_more_of_loose_and_isolated_clusters():
     clusters, random = np.repeat([0, 1, 2, 3], [300, 300, 300, 5]), np.random.default_rng(0)
     distances = np.array([0.1, 0.3, 0.3, 0.5])[clusters] + random.uniform(-0.01, 0.01, 905)
-    distances[7] = np.nan
+    clusters[7] = -1
     gaps = np.array([0.5, 0.5, 0.8, 0.9])
     kept = selections.density(clusters, distances, gaps, 200).strata == 0
     wanted = np.exp(gaps * [0.1, 0.3, 0.3, 0.5] / 0.1)

@@ -53,7 +53,7 @@ def test_a_stray_picture_among_shards_is_pointed_out():
         ("notes", "Its suffixes are: .pdf"),
         ("notes/a.pdf", "not a source that tailwise reads"),
         ("[a]/x.jpg", "Give the folder"),
-        ("s3://bucket/a.tar", "is a URL"),
+        ("ftp://127.0.0.1/a.tar", "is a URL"),
         (".", "sources are never written to"),
     ],
 )

@@ -8,7 +8,7 @@ from tailwise import TailwiseError, TailwiseWarning
 from tailwise.vectors import cell_index, partition
 from tailwise.vectors.gain import entropy_gains, find_originals, open_index
 from tailwise.vectors.rows import UnitRows
-from tailwise.vectors.settings import INDEX_NAMES
+from tailwise.vectors.settings import INDEX_NAMES, Compute
 
 TOLERANCE = 0.001
 each_index = pytest.mark.parametrize("index", INDEX_NAMES)
@@ -55,10 +55,10 @@ def test_streams_of_0_1_and_3_samples_have_defined_gains(index):
 def test_batches_and_restarts_leave_the_gains_as_they_are(stream, small_cells, index, batch):
     vectors, expected = stream
     count = 1500 if batch == 1 else 8000
-    search, gains = open_index(index, UnitRows(vectors), {}, "cpu", 0), []
+    search, gains = open_index(index, UnitRows(vectors), {}, Compute(device="cpu"), 0), []
     for start in range(0, count, batch):
         if start % 500 == 0:
-            search = open_index(index, UnitRows(vectors), search.state(), "cpu", 0)
+            search = open_index(index, UnitRows(vectors), search.state(), Compute(device="cpu"), 0)
         gains += list(search.add(np.arange(start, start + batch), 4).gains())
     assert np.abs(gains - expected[:count]).mean() < TOLERANCE
 

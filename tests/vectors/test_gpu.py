@@ -10,6 +10,7 @@ from tailwise import TailwiseWarning
 from tailwise.vectors import gpu_search, kernels
 from tailwise.vectors.gain import open_index
 from tailwise.vectors.rows import UnitRows
+from tailwise.vectors.settings import Compute
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -84,7 +85,7 @@ def test_gains_are_those_of_a_plain_search(gpu, real_vectors):
 def test_a_cpu_goes_on_from_the_index_of_a_gpu(real_vectors):
     dense = gpu_search.DenseIndex(UnitRows(real_vectors), np.arange(0), DEVICE)
     dense.add(np.arange(600), 4)
-    later = open_index("cells", UnitRows(real_vectors), dense.state(), "cpu", 1000)
+    later = open_index("cells", UnitRows(real_vectors), dense.state(), Compute(device="cpu"), 1000)
     gains = later.add(np.arange(600, 1000), 4).gains()
     assert np.abs(gains - plain_gains(real_vectors)[600:]).mean() < 1e-3
 

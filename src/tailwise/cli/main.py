@@ -48,6 +48,8 @@ def curate(
     pool: o.Pool = None,
     limit: o.Limit = None,
     device: o.Device = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     images: o.Images = None,
     split: o.Split = None,
     image_field: o.ImageField = None,
@@ -85,6 +87,7 @@ def curate(
     samples: o.Samples = None,
     max_repeat: o.MaxRepeat = None,
     draw: o.Draw = None,
+    order: o.Order = None,
     seed: o.Seed = None,
     gain: o.Gain = None,
     raw_gain: o.RawGain = None,
@@ -115,6 +118,8 @@ def add(
     sources: o.Sources = None,
     pool: o.Pool = None,
     limit: o.Limit = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     images: o.Images = None,
     split: o.Split = None,
     image_field: o.ImageField = None,
@@ -136,6 +141,8 @@ def add(
 def embed(
     pool: o.Pool = None,
     device: o.Device = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     encoder: o.Encoder = None,
     embed_size: o.EmbedSize = None,
     pair_encoder: o.PairEncoder = None,
@@ -154,6 +161,8 @@ def embed(
 def clean(
     pool: o.Pool = None,
     device: o.Device = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     pair_encoder: o.PairEncoder = None,
     rebuild: o.Rebuild = False,
     delta: o.Delta = None,
@@ -173,6 +182,8 @@ def clean(
 def score(
     pool: o.Pool = None,
     device: o.Device = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     neighbours: o.Neighbours = None,
     index: o.Index = None,
     duplicates: o.Duplicates = None,
@@ -189,6 +200,8 @@ def score(
 def cluster(
     pool: o.Pool = None,
     device: o.Device = None,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     clusters: o.Clusters = None,
     merge: o.Merge = None,
     text_weight: o.TextWeight = None,
@@ -213,6 +226,7 @@ def plan(
     samples: o.Samples = None,
     max_repeat: o.MaxRepeat = None,
     draw: o.Draw = None,
+    order: o.Order = None,
     seed: o.Seed = None,
     gain: o.Gain = None,
     raw_gain: o.RawGain = None,
@@ -258,6 +272,8 @@ def export(
     epochs: o.Epochs = None,
     shard_size: o.ShardSize = None,
     overwrite: o.Overwrite = False,
+    engine: o.Engine = None,
+    ray_address: o.RayAddress = None,
     json: o.Json = False,
 ) -> None:
     """Write a plan in another tool's format."""

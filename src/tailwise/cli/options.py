@@ -14,7 +14,7 @@ from tailwise.models.settings import (
     CleanSettings,
     EmbedSettings,
 )
-from tailwise.plans.settings import DRAWS, GAINS, METHODS, PlanSettings
+from tailwise.plans.settings import DRAWS, GAINS, METHODS, ORDERS, PlanSettings
 from tailwise.vectors.settings import (
     DUPLICATES,
     INDEX_NAMES,
@@ -39,7 +39,7 @@ Sources = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SOURCE",
-        help="Tars, folders, tables or annotation files. Braces, globs and :: work.",
+        help="Tars, folders, tables or annotation files, also at s3://. Braces, globs and :: work.",
         show_default=False,
     ),
 ]
@@ -53,9 +53,15 @@ Limit = Annotated[int | None, _option("Options", "N", "A quick look: add an even
 Device = Annotated[
     str | None, _option("Options", "NAME", "cuda, cuda:1, mps or cpu.", "the fastest here")
 ]
+Engine = Annotated[
+    str | None, _option("Options", "local|ray", "ray uses all GPUs, or a cluster.", "local")
+]
+RayAddress = Annotated[
+    str | None, _option("Options", "HOST:PORT|auto", "A Ray cluster.", "RAY_ADDRESS, or a new one")
+]
 
 Images = Annotated[
-    Path | None, _option("Sources", "ROOT", "Where a table's paths start.", "the table's folder")
+    str | None, _option("Sources", "ROOT", "Where a table's paths start.", "the table's folder")
 ]
 Split = Annotated[str | None, _option("Sources", "NAME,...|all", "The splits to use.", "train")]
 ImageField = Annotated[str | None, _option("Sources", "NAME", "The pictures' column or suffix.")]
@@ -181,6 +187,10 @@ MaxRepeat = Annotated[
     ),
 ]
 Draw = Annotated[str | None, _option("Plan", "D", f"{', '.join(DRAWS)}.", PlanSettings.draw)]
+Order = Annotated[
+    str | None,
+    _option("Plan", "O", f"{', '.join(ORDERS)}.", "auto: shards for s3:// sources, else shuffle"),
+]
 Seed = Annotated[int | None, _option("Plan", "N", "Seeds the draw and order.", PlanSettings.seed)]
 Gain = Annotated[str | None, _option("Plan", "G", f"{', '.join(GAINS)}.", PlanSettings.gain)]
 RawGain = Annotated[
@@ -206,7 +216,7 @@ PlanVersion = Annotated[
 Report = Annotated[bool, _flag("Options", "--report/--no-report", "Write report.html in the pool.")]
 ReportOut = Annotated[Path | None, _option("Options", "FILE", "Where.", "report.html in the pool")]
 Format = Annotated[str, _option("Options", "F", f"{', '.join(FORMATS)}.")]
-Out = Annotated[Path, _option("Options", "PATH", "The file to write; for webdataset, the folder.")]
+Out = Annotated[str, _option("Options", "PATH|s3://", "The file, or for webdataset the folder.")]
 Epochs = Annotated[str | None, _option("Options", "N|A-B", "One epoch, or several.", 0)]
 ShardSize = Annotated[int | None, _option("Options", "N", "Samples in a tar.", SHARD_SIZE)]
 Overwrite = Annotated[bool, _flag("Options", "--overwrite", "Replace an earlier export.")]

@@ -1,6 +1,5 @@
 """The commands that look after a pool."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -64,8 +63,8 @@ def withdraw(
 
 @app.command(epilog="Example: tailwise relocate /mnt/old/shards /data/shards")
 def relocate(
-    old: Annotated[Path, typer.Argument(help="A source's old path, or a folder above it.")],
-    new: Annotated[Path, typer.Argument(help="Where that is now.")],
+    old: Annotated[str, typer.Argument(help="A source's old path, or a folder above it.")],
+    new: Annotated[str, typer.Argument(help="Where that is now.")],
     pool: o.Pool = None,
     json: o.Json = False,
 ) -> None:

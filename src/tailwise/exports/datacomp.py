@@ -4,38 +4,43 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
-from tailwise.errors import TailwiseError, notice
-from tailwise.exports.request import CHUNK, Output, Request
+from tailwise.errors import notice, require
+from tailwise.exports.request import Output, Request
+from tailwise.mapped import blocks, scratch
 from tailwise.store import uids
-from tailwise.store.view import View
-from tailwise.tasks import spans
 
 
 def subset(request: Request) -> Output:
-    counts = request.counts()
-    rows = np.flatnonzero(counts)
-    texts = uids.of_pool(request.pool).take(rows)
-    for row in (lacking := rows[~np.asarray(uids.are_digits(texts))])[:1]:
-        key = View(request.pool, [row]).samples["key"][0]
-        raise TailwiseError(
-            f"A DataComp subset lists uids of 32 hexadecimal digits, and {len(lacking):,} of the "
-            f"samples have none, such as {key}. It belongs in the field uid of a sample's JSON. "
-            "For other data, use --format webdataset or parquet.",
+    counts, listed = request.counts(), scratch(request.draws, uids.BYTES)
+    done, lacking, example, changed = 0, 0, None, 0
+    for view in request.views(counts):
+        texts = uids.of_rows(request.pool, view.rows)
+        if without := view.samples["key"].filter(pc.invert(uids.are_digits(texts))):
+            lacking, example = lacking + len(without), example or without[0].as_py()
+            continue
+        some = np.repeat(uids.to_bytes(texts), counts[view.rows])
+        listed[done : (done := done + len(some))] = some
+        changed += int(view.recaptioned.sum())
+    require(
+        not lacking,
+        f"A DataComp subset lists uids of 32 hexadecimal digits, and {lacking:,} of the samples "
+        f"have none, such as {example}. It belongs in the field uid of a sample's JSON. For other "
+        "data, use --format webdataset or parquet.",
+    )
+    if changed:
+        notice(
+            f"A DataComp subset holds no captions, so {changed:,} recaptioned samples would train "
+            "with their old ones. --format webdataset holds the new ones."
         )
-    if request.plan.pinned.cleaning:
-        views = (View(request.plan.pinned, rows[s]) for s in spans(0, len(rows), CHUNK))
-        if changed := sum(int(view.recaptioned.sum()) for view in views):
-            notice(
-                f"A DataComp subset holds no captions, so {changed:,} recaptioned samples would "
-                "train with their old ones. --format webdataset holds the new ones."
-            )
 
     def write(path: Path, advance: Callable[[int], None]) -> None:
-        halves = uids.to_halves(texts)
-        order = np.lexsort((halves["f1"], halves["f0"]))
+        listed.sort()
+        header = {"descr": uids.HALVES.descr, "fortran_order": False, "shape": listed.shape}
         with path.open("wb") as file:
-            np.save(file, np.repeat(halves[order], counts[rows][order]))
+            np.lib.format.write_array_header_1_0(file, header)
+            file.writelines(uids.to_halves(listed[span]).data for span in blocks(len(listed)))
         advance(request.draws)
 
     return Output(request.draws, request.draws * uids.HALVES.itemsize, write)

@@ -3,27 +3,32 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
+from tailwise import remote
 from tailwise.errors import TailwiseError, require
-from tailwise.store.files import sync_folder
+from tailwise.remote import Place, Remote, is_within
+from tailwise.store.files import size_of, sync_folder
 from tailwise.store.snapshot import Snapshot
+from tailwise.tasks import local_map
 
 LARGE_BYTES = 10**9
-RECORD = "tailwise.json"
-OURS = re.compile(rf"{RECORD}|epoch-\d+(/(\d+\.tar|sizes\.json))?|(.*/)?\.DS_Store")
+RECORD, UNFINISHED = "tailwise.json", "unfinished"
+OURS = re.compile(rf"{RECORD}|{UNFINISHED}|epoch-\d+(/(\d+\.tar|sizes\.json))?|(.*/)?\.DS_Store")
 
 
-def check(path: Path, pool: Snapshot, *, is_folder: bool, overwrite: bool) -> None:
+def check(path: Place, pool: Snapshot, *, is_folder: bool, overwrite: bool) -> None:
     sources = pool.lookup("sources")["path"].to_pylist()
-    for kind, place in ("pool", pool.root.resolve()), *(("source", Path(s)) for s in sources):
+    remote.forget()
+    for kind, place in ("pool", pool.root.resolve()), *(("source", s) for s in sources):
         require(
-            not (path.is_relative_to(place) or place.is_relative_to(path)),
+            not (is_within(path, place) or is_within(place, path)),
             f"An export to {path} would write into or over the {kind} {place}. Name another place.",
         )
     if not path.exists():
@@ -34,31 +39,83 @@ def check(path: Path, pool: Snapshot, *, is_folder: bool, overwrite: bool) -> No
         "this format needs. Name another place.",
     )
     if is_folder:
-        if not any(path.iterdir()):
+        if not (inside := _inside(path)):
             return
-        inside = (str(file.relative_to(path)) for file in path.rglob("*"))
         require(
-            (path / RECORD).is_file() and all(map(OURS.fullmatch, inside)),
+            {RECORD, UNFINISHED} & set(inside) and all(map(OURS.fullmatch, inside)),
             f"{path} holds files that are no part of an export. Name a new or empty folder.",
         )
+        overwrite |= RECORD not in inside
     require(overwrite, f"{path} is there already. Name another place, or give --overwrite.")
 
 
-def announce(path: Path, estimated_bytes: float) -> None:
+def _inside(folder: Place) -> list[str]:
+    if isinstance(folder, Remote):
+        return list(folder.files())
+    return [str(file.relative_to(folder)) for file in folder.rglob("*")]
+
+
+def size(path: Place) -> int:
+    if isinstance(path, Path):
+        return size_of(path)
+    remote.forget()
+    return path.survey()[0] if path.is_file() else sum(size for size, _ in path.files().values())
+
+
+def announce(path: Place, estimated_bytes: float) -> None:
     size = decimal(int(estimated_bytes))
-    free = shutil.disk_usage(next(folder for folder in path.parents if folder.exists())).free
-    require(
-        estimated_bytes < free,
-        f"This export takes about {size}, and {path.parent} has {decimal(free)} free. Export fewer "
-        "epochs or to another disk. A Loader trains from the plan with no export.",
-    )
+    if isinstance(path, Path):
+        free = shutil.disk_usage(next(folder for folder in path.parents if folder.exists())).free
+        require(
+            estimated_bytes < free,
+            f"This export takes about {size}, and {path.parent} has {decimal(free)} free. Export "
+            "fewer epochs or to another disk. A Loader trains from the plan with no export.",
+        )
     if estimated_bytes >= LARGE_BYTES:
         print(f"This export will take about {size}.", file=sys.stderr, flush=True)
 
 
 @contextmanager
-def whole_or_absent(path: Path) -> Iterator[Path]:
-    """Yield a place to write to, which then becomes `path`. A killed run's draft is cleared."""
+def arriving(folder: Place, name: str) -> Iterator[Path]:
+    """Yield a file to write, which then comes to the folder. So a task may run twice."""
+    with tempfile.TemporaryDirectory(
+        dir=folder.parent if isinstance(folder, Path) else None
+    ) as own:
+        yield (draft := Path(own, "draft"))
+        if isinstance(target := folder / name, Remote):
+            target.upload(draft)
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+
+
+@contextmanager
+def whole_or_absent(path: Place, is_folder: bool, is_free: Callable[[], None]) -> Iterator[Place]:
+    """Yield a place to write to, which then becomes `path`, if that still `is_free`."""
+    if isinstance(path, Remote) and is_folder:
+        with _in_place(path):
+            yield path
+        return
+    with _drafting(path) if isinstance(path, Path) else arriving(path.parent, path.name) as draft:
+        yield draft
+        is_free()
+
+
+@contextmanager
+def _in_place(prefix: Remote) -> Iterator[None]:
+    """A prefix cannot be renamed. Its record, which goes first and comes last, marks it whole."""
+    old = sorted(prefix.files().keys() - {UNFINISHED}, key=lambda name: name != RECORD)
+    with arriving(prefix, UNFINISHED) as path:
+        path.write_text("An export is being written here, or was stopped. Run it again.\n")
+    for names in old[:1], old[1:]:
+        list(local_map(Remote.delete, [prefix / n for n in names], threads=remote.CONNECTIONS))
+    yield
+    (prefix / UNFINISHED).delete()
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    """A killed run's draft is cleared."""
     work = path.with_name(f".{path.name}.partial")
     work.mkdir(parents=True, exist_ok=True)
     lock = FileLock(work / "lock", timeout=0)

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
+from tailwise.engines.choice import running
 from tailwise.errors import require
 from tailwise.exports import datacomp, log, papers, shards, tables
-from tailwise.exports.destination import announce, check, whole_or_absent
+from tailwise.exports.destination import announce, check, size, whole_or_absent
 from tailwise.exports.request import Output, Request
 from tailwise.exports.settings import SHARD_SIZE, Epochs, epoch_numbers
+from tailwise.mapped import spilling
 from tailwise.plans.plan import Plan
 from tailwise.progress import progress
-from tailwise.store.files import size_of
+from tailwise.remote import place
 from tailwise.store.plans import saved
 
 WRITERS: dict[str, Callable[[Request], Output]] = {
@@ -26,6 +28,7 @@ WRITERS: dict[str, Callable[[Request], Output]] = {
 }
 
 
+@spilling()
 def export(
     plan: Plan,
     format: str,
@@ -34,6 +37,8 @@ def export(
     epochs: Epochs | None = None,
     shard_size: int = SHARD_SIZE,
     overwrite: bool = False,
+    engine: str | None = None,
+    ray_address: str | None = None,
 ) -> dict[str, Any]:
     """Write the plan to `out`, whole or not at all. The result says what was written."""
     format = format.lower()
@@ -44,23 +49,26 @@ def export(
     )
     asked = None if epochs is None else epoch_numbers(epochs)
     request = Request(saved(plan, "An export"), asked, shard_size)
-    path, is_folder = Path(out).expanduser().resolve(), format == "webdataset"
+    path, is_folder = place(out).resolve(), format == "webdataset"
 
     def check_path() -> None:
         check(path, request.pool, is_folder=is_folder, overwrite=overwrite)
 
     check_path()
-    output = WRITERS[format](request)
-    announce(path, output.estimated_bytes)
-    with whole_or_absent(path) as draft, progress("Exporting", output.samples, "samples") as step:
-        output.write(draft, step)
-        check_path()  # something may have come there in the meantime
+    with running(engine, ray_address, "cpu", request.pool.root) as workers:
+        output = WRITERS[format](replace(request, run=workers.threads))
+        announce(path, output.estimated_bytes)
+        with (
+            whole_or_absent(path, is_folder, check_path) as draft,
+            progress("Exporting", output.samples, "samples") as advance,
+        ):
+            output.write(draft, advance)
     result = {
         "path": str(path),
         "format": format,
         "plan": plan.version,
         "samples": output.samples,
-        "bytes": size_of(path),
+        "bytes": size(path),
     }
     log.record(request.pool.root, result, plan.pool_rows)
     return result

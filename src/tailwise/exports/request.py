@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.mapped import scratch
+from tailwise.plans.epoch import Draws
 from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.stored import Values
+from tailwise.store.stored import Mask, Values
 from tailwise.store.view import View
-from tailwise.tasks import spans
+from tailwise.tasks import Map, local_map, spans
 
 CHUNK, PROBE = 2**16, 2**12
 
@@ -24,7 +25,7 @@ class Output(NamedTuple):
 
     samples: int
     estimated_bytes: float
-    write: Callable[[Path, Callable[[int], None]], None]
+    write: Callable[[Any, Callable[[int], None]], None]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Request:
     plan: SavedPlan
     asked: list[int] | None
     shard_size: int
+    run: Map = local_map
 
     @cached_property
     def pool(self) -> Snapshot:
@@ -50,29 +52,38 @@ class Request:
         return sum(lengths[epoch % len(lengths)] for epoch in self.epochs)
 
     @cached_property
-    def members(self) -> NDArray[np.int64]:
-        return np.sort(self.plan.members()).astype(np.int64)
+    def drawable(self) -> Mask:
+        return self.plan.drawable()
+
+    def views(self, picked: NDArray[Any]) -> Iterator[View]:
+        """Of the rows at which this is not 0, some at a time."""
+        for span in spans(0, len(picked), CHUNK):
+            if len(rows := span.start + np.flatnonzero(picked[span])):
+                yield View(self.plan.pinned, rows)
 
     @cached_property
     def probe(self) -> View:
         """Some of the first draws, to estimate sizes from."""
         return View(self.plan.pinned, self.plan.epoch(self.epochs[0])[:PROBE])
 
-    def drawn(self, epoch: int, size: int = CHUNK) -> Iterator[tuple[View, Values]]:
-        """An epoch in order, `size` samples at a time, with the captions that a Loader gives."""
+    def drawn(self, epoch: int, size: int = CHUNK) -> Iterator[Draws]:
+        """An epoch in order, `size` samples at a time."""
         order = self.plan.epoch(epoch)
-        for span in spans(0, len(order), size):
-            rows, _, turns = order.draws(np.arange(span.start, span.stop))
-            view = View(self.plan.pinned, rows)
-            yield view, view.caption_in_turn(turns).fill_null("")
+        return (order.draws(np.arange(s.start, s.stop)) for s in spans(0, len(order), size))
 
     def counts(self) -> NDArray[np.int64]:
         """How often each row is drawn in all the epochs."""
-        counts = np.zeros(self.plan.pool_rows, np.int64)
+        counts = scratch(self.plan.pool_rows, np.int64)
         for order in map(self.plan.epoch, self.epochs):
             for span in spans(0, len(order), CHUNK):
                 np.add.at(counts, order[span], 1)
         return counts
+
+
+def captioned(plan: SavedPlan, draws: Draws) -> tuple[View, Values]:
+    """With the captions that a Loader gives."""
+    view = View(plan.pinned, draws.rows)
+    return view, view.caption_in_turn(draws.turns).fill_null("")
 
 
 def mean_bytes(*columns: Values | pa.Table) -> float:

@@ -4,21 +4,22 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tailwise.errors import TailwiseError, notice
-from tailwise.exports.destination import RECORD
-from tailwise.exports.request import Output, Request, mean_bytes
+from tailwise.exports.destination import RECORD, arriving
+from tailwise.exports.request import Output, Request, captioned, mean_bytes
 from tailwise.feed.failures import described
 from tailwise.images.decode import UnreadablePicture
-from tailwise.sources.picture_bytes import read_ahead
+from tailwise.plans.epoch import Draws
+from tailwise.remote import Place, is_remote
+from tailwise.sources.picture_bytes import read_ahead, read_pictures
 from tailwise.store import fields
-from tailwise.store.plans import with_pictures
-from tailwise.store.stored import Values
+from tailwise.store.plans import SavedPlan, with_pictures
+from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import View
 
 BLOCK = 512
@@ -32,22 +33,23 @@ FIXED_SUM = sum(b" " * 8 + HEADER_END)
 def webdataset(request: Request) -> Output:
     with_pictures(request.plan, "A webdataset export")
 
-    def write(folder: Path, advance: Callable[[int], None]) -> None:
-        writer, plan = ShardWriter(request, fields.types(request.pool)), request.plan
+    def write(folder: Place, advance: Callable[[int], None]) -> None:
+        plan, size, misnamed = request.plan, request.shard_size, 0
+        task = ShardWriter(plan, request.pool, fields.types(request.pool), folder, size)
         for epoch in request.epochs:
-            (own := folder / f"epoch-{epoch}").mkdir(parents=True)
+            parts = ((epoch, *part) for part in enumerate(request.drawn(epoch, size)))
             sizes = {}
-            for number, (view, captions) in enumerate(request.drawn(epoch, request.shard_size)):
-                with (own / (name := f"{number:05}.tar")).open("wb", buffering=2**20) as file:
-                    file.writelines(writer.blocks(view, captions, number * request.shard_size))
-                sizes[name] = len(view.rows)
-                advance(len(view.rows))
-            (own / "sizes.json").write_text(json.dumps(sizes))
+            for name, count, odd in request.run(task, parts, threads=1 + 3 * is_remote(folder)):
+                sizes[name], misnamed = count, misnamed + odd
+                advance(count)
+            with arriving(folder, f"epoch-{epoch}/sizes.json") as path:
+                path.write_text(json.dumps(sizes))
         record = {"plan": plan.version, "fingerprint": plan.fingerprint, "epochs": request.epochs}
-        (folder / RECORD).write_text(json.dumps(record))
-        if writer.misnamed:
+        with arriving(folder, RECORD) as path:
+            path.write_text(json.dumps(record))
+        if misnamed:
             notice(
-                f"{writer.misnamed:,} pictures are not JPEG, PNG or WebP. They are copied under "
+                f"{misnamed:,} pictures are not JPEG, PNG or WebP. They are copied under "
                 "the suffix .jpg, because open_clip skips others; Pillow opens them by content."
             )
 
@@ -56,23 +58,38 @@ def webdataset(request: Request) -> Output:
     return Output(request.draws, request.draws * each, write)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ShardWriter:
-    request: Request
-    further: dict[str, pa.DataType]
-    misnamed: int = 0
+    """The task for one tar. It returns its name, its samples, and how many have a wrong suffix."""
 
-    def blocks(self, view: View, captions: Values, first: int) -> Iterator[bytes]:
-        """A tar of these samples. Each one's key is its position in the epoch."""
-        plan = self.request.plan
+    plan: SavedPlan
+    pool: Snapshot
+    further: dict[str, pa.DataType]
+    folder: Place
+    shard_size: int
+
+    def __call__(self, part: tuple[int, int, Draws]) -> tuple[str, int, int]:
+        epoch, number, draws = part
+        name, misnamed = f"{number:05}.tar", list[bool]()
+        with (
+            arriving(self.folder, f"epoch-{epoch}/{name}") as path,
+            path.open("wb", buffering=2**20) as file,
+        ):
+            file.writelines(self._blocks(draws, number * self.shard_size, misnamed))
+        return name, len(draws.rows), sum(misnamed)
+
+    def _blocks(self, draws: Draws, first: int, misnamed: list[bool]) -> Iterator[bytes]:
+        """Each sample's key is its position in the epoch."""
+        plan = self.plan
+        view, captions = captioned(plan, draws)
         columns = captions.to_pylist(), view.label.to_pylist(), self._records(view)
-        samples = zip(read_ahead(view, plan.roots), *columns, strict=True)
+        samples = zip(read_ahead(read_pictures(view, plan.roots)), *columns, strict=True)
         for i, (read, caption, label, record) in enumerate(samples):
             try:
                 picture, key = read(), f"{first + i:012}"
             except UnreadablePicture as error:
                 raise TailwiseError(described(plan, view.rows[i], error)) from None
-            self.misnamed += picture[:2] not in SUFFIXES
+            misnamed.append(picture[:2] not in SUFFIXES)
             yield from _member(f"{key}.{SUFFIXES.get(picture[:2], 'jpg')}", picture)
             yield from _member(f"{key}.txt", caption.encode())
             if label is not None:
@@ -84,7 +101,7 @@ class ShardWriter:
 
     def _records(self, view: View) -> Iterator[dict[str, Any]]:
         """Each sample's further fields, and where in the pool it came from."""
-        pool = self.request.pool
+        pool = self.pool
         columns = {n: fields.read(pool, n, type_, view.rows) for n, type_ in self.further.items()}
         origins = view.rows.tolist(), view.samples["key"].to_pylist()
         for row, key, *values in zip(

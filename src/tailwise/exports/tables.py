@@ -1,7 +1,9 @@
 """Tables: open_clip's list of files, and every column in Parquet."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,8 +11,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tailwise.errors import TailwiseError, notice, require
-from tailwise.exports.request import PROBE, Output, Request, mean_bytes
+from tailwise.exports.request import PROBE, Output, Request, captioned, mean_bytes
+from tailwise.remote import is_remote
 from tailwise.store.plans import with_pictures
+from tailwise.store.snapshot import Snapshot
 from tailwise.store.table import Columns
 from tailwise.store.view import View
 from tailwise.tasks import spans
@@ -27,20 +31,27 @@ MISREAD = (
 def csv(request: Request) -> Output:
     """Tab-separated, with the epochs one after another."""
     plan = with_pictures(request.plan, "A csv export")
-    samples = View(plan.pinned, request.members).samples
-    inside = pc.sum(pc.or_kleene(samples["file"].is_null(), pc.greater(samples["offset"], 0)))
-    kinds = request.pool.lookup("sources")["kind"].take(pc.unique(samples["source"]))
+    kinds = request.pool.lookup("sources")["kind"]
     require(
-        not inside.as_py() and "stream" not in kinds.to_pylist(),
-        f"open_clip's table names a file for each picture, and some of {plan.version} lie inside "
-        "tars or the pool. Use --format webdataset, or train with `tailwise open-clip`.",
+        not any(map(is_remote, plan.roots)),
+        "open_clip's table names local files, and this pool has sources in object storage. Use "
+        "--format webdataset, or train with `tailwise open-clip`.",
     )
+    for samples in (view.samples for view in request.views(request.drawable)):
+        inside = pc.any(pc.or_kleene(samples["file"].is_null(), pc.greater(samples["offset"], 0)))
+        require(
+            not inside.as_py()
+            and "stream" not in kinds.take(pc.unique(samples["source"])).to_pylist(),
+            f"open_clip's table names a file for each picture, and some of {plan.version} lie "
+            "inside tars or the pool. Use --format webdataset, or train with `tailwise open-clip`.",
+        )
 
     def write(path: Path, advance: Callable[[int], None]) -> None:
         options, spaced = pyarrow.csv.WriteOptions(delimiter="\t", include_header=False), 0
         with path.open("wb") as file:
             file.write("\t".join(CSV.names).encode() + b"\n")
-            for view, titles in (chunk for e in request.epochs for chunk in request.drawn(e)):
+            for draws in (chunk for e in request.epochs for chunk in request.drawn(e)):
+                view, titles = captioned(plan, draws)
                 misread = pc.match_substring_regex(titles, MISREAD)
                 titles = pc.if_else(misread, pc.binary_join_element_wise(" ", titles, ""), titles)
                 pyarrow.csv.write_csv(
@@ -76,22 +87,27 @@ def _paths(request: Request, view: View) -> pa.ChunkedArray:
 
 def parquet(request: Request) -> Output:
     """A line for each row that the pool had when the plan was made, drawn or not."""
-    plan, columns = request.plan, Columns(request.pool)
+    plan, table = request.plan, partial(_table, request.plan.pinned, request.pool)
     added = {"rate": plan.rates()} | ({"draws": request.counts()} if request.asked else {})
 
-    def table(span: slice) -> pa.Table:
-        then, now = View(plan.pinned, span), View(request.pool, span)
-        own = {n: columns.read(then if n in PINNED else now, n) for n in ["row", *columns.names]}
-        return pa.table(own | {name: values[span] for name, values in added.items()})
+    def part(span: slice) -> tuple[slice, dict[str, Any]]:
+        return span, {name: values[span] for name, values in added.items()}
 
-    probe = table(slice(0, min(PROBE, plan.pool_rows)))
+    probe = table(part(slice(0, min(PROBE, plan.pool_rows))))
 
     def write(path: Path, advance: Callable[[int], None]) -> None:
         schema = probe.schema.with_metadata({"tailwise_plan": plan.version})
         with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-            for span in spans(0, plan.pool_rows, ROW_GROUP):
-                writer.write_table(table(span))
-                advance(span.stop - span.start)
+            for group in request.run(table, map(part, spans(0, plan.pool_rows, ROW_GROUP))):
+                writer.write_table(group)
+                advance(len(group))
 
     pq.write_table(probe, sink := pa.BufferOutputStream(), compression="zstd")
     return Output(plan.pool_rows, sink.tell() * plan.pool_rows / len(probe), write)
+
+
+def _table(pinned: Snapshot, pool: Snapshot, part: tuple[slice, dict[str, Any]]) -> pa.Table:
+    (span, added), columns = part, Columns(pool)
+    then, now = View(pinned, span), View(pool, span)
+    own = {n: columns.read(then if n in PINNED else now, n) for n in ["row", *columns.names]}
+    return pa.table(own | added)

@@ -11,7 +11,7 @@ from tailwise.errors import TailwiseError, require
 from tailwise.feed.failures import described
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.plan import Plan
-from tailwise.sources.picture_bytes import read_pictures
+from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.plans import with_pictures
 from tailwise.store.view import View
 
@@ -54,7 +54,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, str | int]]):
         targets = view.label if self.target == "label" else view.caption.fill_null("")
         samples = []
         for row, read, target in zip(
-            rows, read_pictures(view, self.plan.roots), targets.to_pylist(), strict=True
+            rows, fetch(read_pictures(view, self.plan.roots)), targets.to_pylist(), strict=True
         ):
             try:
                 image = decode(read())

@@ -15,13 +15,16 @@ from torch.utils.data import DataLoader
 
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.feed.batch import Batch
+from tailwise.feed.cache import PieceCache
 from tailwise.feed.cursor import Cursor
-from tailwise.feed.maker import BatchMaker, Job, Made
+from tailwise.feed.jobs import Jobs
+from tailwise.feed.maker import BatchMaker, Made
 from tailwise.images.crops import Crop
 from tailwise.plans.plan import Plan
+from tailwise.remote import is_remote
 from tailwise.store.plans import with_pictures
 
-MOST_DEFAULT_WORKERS = 8
+MOST_DEFAULT_WORKERS, JOBS_FOR_WORKER = 8, 2  # the second is DataLoader's own
 FAILURES_ALLOWED = 16  # beyond the share `max_failures`
 
 
@@ -34,6 +37,8 @@ class Loader(Cursor):
 
     A picture that fails to load is replaced from its stratum and counted in `replaced`. Failures
     in more than the share `max_failures` of the samples stop the run.
+
+    A plan in the order `shards` keeps its window below `cache`, by default the temporary folder.
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class Loader(Cursor):
         world_size: int | None = None,
         workers: int | None = None,
         max_failures: float = 0.01,
+        cache: str | os.PathLike[str] | None = None,
     ) -> None:
         self._saved = with_pictures(plan, "A Loader")
         super().__init__(plan, batch_size, rank, world_size)
@@ -66,12 +72,18 @@ class Loader(Cursor):
         sides: Any = Crop.size if size is None else np.repeat(size, 2 - np.ndim(size)).tolist()
         cropping = Crop(size=tuple(sides), kind=crop, scale=scale, ratio=ratio)
         whole = transform is not None and size is None
+        pieces = PieceCache(self._saved, cache) if plan.settings.order == "shards" else None
+        if not pieces and any(map(is_remote, self._saved.roots)):
+            notice(
+                f"{plan.version} takes a request to object storage for each picture. "
+                "`tailwise plan --order shards` draws the same samples with far fewer."
+            )
         self._maker = BatchMaker(
-            self._saved, None if whole else cropping, transform, tokenizer, template
+            self._saved, None if whole else cropping, transform, tokenizer, template, pieces
         )
         self.max_failures, self.replaced, self._excess = max_failures, 0, 0.0
         self._given, self._pass = 0, 0  # this rank's samples in the pass, and the pass's number
-        self._jobs = _Jobs(batch_size)
+        self._jobs = Jobs(plan, batch_size, JOBS_FOR_WORKER * self.workers, pieces)
         self._source = DataLoader(
             self._maker,
             batch_size=None,
@@ -150,17 +162,6 @@ class Loader(Cursor):
         """The next pass is the rest of the state's epoch."""
         self.epoch, self._start = self._place_in(state)
         self._begin_pass()
-
-
-class _Jobs:
-    """What the workers are asked for. They outlive a pass, so each job names its epoch."""
-
-    def __init__(self, batch_size: int) -> None:
-        self.batch_size, self.epoch, self.positions = batch_size, 0, range(0)
-
-    def __iter__(self) -> Iterator[Job]:
-        epoch, positions, size = self.epoch, self.positions, self.batch_size
-        return (Job(epoch, positions[i : i + size]) for i in range(0, len(positions), size))
 
 
 def _leave_stopping_to_the_parent(_: int) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from tailwise.errors import TailwiseError, require
 from tailwise.feed.batch import Batch
+from tailwise.feed.cache import PieceCache
 from tailwise.feed.failures import described
+from tailwise.feed.jobs import Job
 from tailwise.images import bicubic
 from tailwise.images.crops import CHANCES, Crop
 from tailwise.images.decode import UnreadablePicture, decode
@@ -26,11 +27,6 @@ from tailwise.store.plans import SavedPlan
 from tailwise.store.view import View
 
 Failure = UnreadablePicture | SourceError
-
-
-class Job(NamedTuple):
-    epoch: int
-    positions: range
 
 
 class Made(NamedTuple):
@@ -50,7 +46,9 @@ class BatchMaker(Dataset[Made | TailwiseError]):
         transform: Callable[[Image.Image], Any] | None,
         tokenizer: Callable[[list[str]], Any] | None,
         template: str | None,
+        cache: PieceCache | None,
     ) -> None:
+        self._cache = cache
         self.plan, self.crop, self.transform, self.tokenizer = plan, crop, transform, tokenizer
         names = [name.replace("_", " ") for name in plan.classes] if template else []
         self._prompts = [template.replace("{c}", name) for name in names if template]
@@ -71,24 +69,29 @@ class BatchMaker(Dataset[Made | TailwiseError]):
     def warm_up(self) -> None:
         """Load the kernels once, before the workers are forked."""
         first = np.zeros(1, np.int64)
-        self._epoch(0).draws(first)
+        if not self._cache:  # else its jobs bring their draws
+            self._epoch(0).draws(first)
         self._epoch(0).chances(first, 1)
         bicubic.resize(np.zeros((1, 1, 3), np.uint8), 0.0, 0.0, 1.0, 1.0, np.zeros((3, 1, 1), "B"))
 
     def __getitem__(self, job: Job) -> Made | TailwiseError:
         try:
             with _keeping_random_state() if self.transform or self.tokenizer else nullcontext():
-                return self._make(self._epoch(job.epoch), np.array(job.positions))
+                return self._make(job)
         except TailwiseError as error:  # if raised, it would arrive wrapped in a traceback
             return error
 
-    def _make(self, epoch: Epoch, positions: NDArray[np.int64]) -> Made:
-        rows, strata, turns = epoch.draws(positions)
+    def _make(self, job: Job) -> Made:
+        epoch, positions = self._epoch(job.epoch), np.array(job.positions)
+        rows, strata, turns = map(np.array, job.draws or epoch.draws(positions))
         chances = epoch.chances(positions, 1 + CHANCES).tolist()
         crops = _shared((len(rows), 3, *self.crop.size) if self.crop else (len(rows), 0))
         view, pixels = View(self.plan.pinned, rows), crops.numpy()
-        samples, failures = [], []
-        for i, read in enumerate(read_ahead(view, self.plan.roots)):
+        readers, samples, failures = read_pictures(view, self.plan.roots), [], []
+        if self._cache:
+            self._cache.serve(readers, rows)
+            self._cache.fill(list(job.upcoming))
+        for i, read in enumerate(read_ahead(readers)):
             picture = self._open(read, chances[i][1:], pixels[i])
             if isinstance(picture, Failure):
                 failures.append(described(self.plan, rows[i], picture))

@@ -1,5 +1,6 @@
 """A plan's filters together: the subset, then the condition, then the top share of what is left."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ from numpy.typing import NDArray
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.filters import subset
 from tailwise.filters.expression import Expression, as_numbers
+from tailwise.mapped import scratch
 from tailwise.plans.settings import PlanSettings
 from tailwise.store.snapshot import Snapshot
+from tailwise.store.stored import Mask
 from tailwise.store.table import Columns
 from tailwise.store.view import View, scan
+from tailwise.vectors.ranking import highest
 
 
 def check(settings: PlanSettings, pool: Snapshot | None = None) -> None:
@@ -24,29 +28,34 @@ def check(settings: PlanSettings, pool: Snapshot | None = None) -> None:
             _evaluated(expression, Columns(pool), View(pool, slice(0, 1)))
 
 
-def passing(pool: Snapshot, settings: PlanSettings, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Of the `usable` rows, those that pass."""
-    left, (where, top) = usable, _expressions(settings)
+def passing(pool: Snapshot, settings: PlanSettings, left: Mask) -> Mask:
+    """Narrow down the mask of the rows that are `left`."""
+    where, top = _expressions(settings)
     if settings.subset:
-        left = left & subset.members(pool, settings.subset)
+        left &= subset.members(pool, settings.subset)
         require(left.any(), f"All samples of the subset {settings.subset} are dropped or pending.")
     if where:
-        verdicts = _for_all(where, pool)
-        require(
-            verdicts.type == pa.bool_(),
-            f"{where.about} is no condition. Compare it with something, as in: width >= 256",
-        )
-        left = _with_values(where, verdicts, left) & np.asarray(verdicts.fill_null(False))
+        left &= _for_all(where, pool, left, _as_condition)
         require(left.any(), f"No sample passes {where.about}. Loosen it, or give --where none.")
     if top:
-        try:
-            scores = _for_all(top, pool)
-            scores = scores if pa.types.is_integer(scores.type) else as_numbers(scores)
-        except pa.ArrowException:
-            raise TailwiseError(f"{top.about} is not a number for each sample.") from None
-        left = _with_values(top, scores, left)
-        left = _highest(np.asarray(scores.fill_null(0)), left, settings.top_share)
+        scores = _for_all(top, pool, left, _as_scores)
+        left = highest(scores, left, max(1, round(settings.top_share * np.count_nonzero(left))))
     return left
+
+
+def _as_condition(where: Expression, verdicts: pa.ChunkedArray) -> pa.ChunkedArray:
+    require(
+        verdicts.type == pa.bool_(),
+        f"{where.about} is no condition. Compare it with something, as in: width >= 256",
+    )
+    return verdicts
+
+
+def _as_scores(top: Expression, scores: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return scores if pa.types.is_integer(scores.type) else as_numbers(scores)
+    except pa.ArrowException:
+        raise TailwiseError(f"{top.about} is not a number for each sample.") from None
 
 
 def _expressions(settings: PlanSettings) -> tuple[Expression | None, Expression | None]:
@@ -63,36 +72,26 @@ def _evaluated(expression: Expression, columns: Columns, view: View) -> Any:
     return values
 
 
-def _for_all(expression: Expression, pool: Snapshot) -> pa.ChunkedArray:
-    columns = Columns(pool)
-    parts = [_evaluated(expression, columns, view) for view in scan(pool)]
-    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
-
-
-def _with_values(
-    expression: Expression, values: pa.ChunkedArray, rows: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
-    lacking = rows & np.asarray(values.is_null(nan_is_null=True))
+def _for_all(
+    expression: Expression,
+    pool: Snapshot,
+    left: Mask,
+    typed: Callable[[Expression, pa.ChunkedArray], pa.ChunkedArray],
+) -> NDArray[Any]:
+    """Its value for each row. The rows that have none are no longer `left`."""
+    columns, before, values = Columns(pool), np.count_nonzero(left), np.empty(0)
+    for view in scan(pool):
+        some = typed(expression, _evaluated(expression, columns, view))
+        block = np.asarray(some.fill_null(pa.scalar(0).cast(some.type)))
+        values = values if len(values) else scratch(pool.rows, block.dtype)
+        values[view.rows] = block
+        left[view.rows] &= ~np.asarray(some.is_null(nan_is_null=True))
     require(
-        (rows & ~lacking).any(),
+        left.any(),
         f"No sample has a value for {expression.about}. Scores come from `tailwise clean`, gains "
         "from `tailwise score` and clusters from `tailwise cluster`. A source's own field of such "
         "a name is json.NAME.",
     )
-    if lacking.any():
-        notice(
-            f"{expression.about} leaves out {lacking.sum():,} samples that have no value for it."
-        )
-    return np.asarray(rows & ~lacking)
-
-
-def _highest(
-    scores: NDArray[np.float64], rows: NDArray[np.bool_], share: float
-) -> NDArray[np.bool_]:
-    """Ties at the edge are taken evenly from the whole pool, so that no source is favoured."""
-    count = max(1, round(share * int(rows.sum())))
-    edge = np.partition(scores[rows], -count)[-count]
-    chosen, ties = rows & (scores > edge), np.flatnonzero(rows & (scores == edge))
-    places = count - int(chosen.sum())
-    chosen[ties[(np.arange(places) * (len(ties) / places)).astype(np.int64)]] = True
-    return np.asarray(chosen)
+    if lacking := before - np.count_nonzero(left):
+        notice(f"{expression.about} leaves out {lacking:,} samples that have no value for it.")
+    return values

@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise import mapped
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.sources import delimited, parquet
 from tailwise.sources.settings import Mistaken
 from tailwise.store import uids
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.table import table
+from tailwise.tasks import spans
 
 NAMES = ("uid", "key", "row")
 
@@ -95,18 +97,22 @@ def _matched(
     pool: Snapshot, listed: Listed, name: str
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which rows are listed, and which entries are in the pool."""
-    entries = listed.entries
-    if name == "row":
-        own, entries = pa.array(np.arange(pool.rows)), entries.cast(pa.int64())
-    elif name == "uid":
-        own, entries = uids.of_pool(pool), uids.parsed(entries)
+    by_source = name == "key" and listed.sources is not None
+    if name == "uid":
+        entries = uids.parsed(listed.entries)
     else:
-        own, entries = pool.table("samples")["key"], entries.cast(pa.string())
-        if listed.sources is not None:
-            own = pc.binary_join_element_wise(table(pool, "source", None)["source"], own, "\0")
-            entries = pc.binary_join_element_wise(_sources(pool, listed.sources), entries, "\0")
-    rows = pc.is_in(own, entries, skip_nulls=True)
-    return np.asarray(rows), np.asarray(pc.is_in(entries, own.filter(rows), skip_nulls=True))
+        entries = listed.entries.cast(pa.int64() if name == "row" else pa.string())
+    if by_source:
+        entries = pc.binary_join_element_wise(_sources(pool, listed.sources), entries, "\0")
+    rows, known = mapped.scratch(pool.rows, bool), np.zeros(len(entries), bool)
+    # Each block hashes the entries anew, so it is no shorter than they are.
+    for span in spans(0, pool.rows, max(mapped.BLOCK_VALUES, len(entries))):
+        own = uids.of_rows(pool, span) if name == "uid" else table(pool, name, span)[name]
+        if by_source:
+            own = pc.binary_join_element_wise(table(pool, "source", span)["source"], own, "\0")
+        rows[span] = pc.is_in(own, entries, skip_nulls=True)
+        known |= np.asarray(pc.is_in(entries, own.filter(rows[span]), skip_nulls=True))
+    return rows, known
 
 
 def _sources(pool: Snapshot, named: pa.ChunkedArray) -> pa.Array:

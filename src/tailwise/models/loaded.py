@@ -1,6 +1,7 @@
 """The models of one run, each loaded when it is first needed."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tailwise.models.settings import CleanSettings, EmbedSettings, is_server
@@ -16,13 +17,13 @@ Model = TypeVar("Model")
 class Models:
     """torch and transformers take seconds to import, so that waits too."""
 
-    def __init__(self, device: str | None = None) -> None:
-        self.device = device
+    def __init__(self, device: str | None = None, *, gpu_workers: bool = False) -> None:
+        self.device, self.gpu_workers = device, gpu_workers
         self._loaded: dict[object, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads its own."""
-        return Models, (self.device,)
+        """Another process loads its own, once for all its tasks."""
+        return _of_this_process, ("cuda" if self.gpu_workers else self.device,)
 
     def vision(self, settings: EmbedSettings, revision: str | None) -> "VisionEncoder":
         from tailwise.models.vision import VisionEncoder
@@ -62,3 +63,8 @@ class Models:
             self._loaded[role, name] = load(fetch(name, revision), device)
         model: Model = self._loaded[role, name]
         return model
+
+
+@cache
+def _of_this_process(device: str | None) -> Models:
+    return Models(device)

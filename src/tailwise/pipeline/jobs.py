@@ -1,15 +1,17 @@
 """`curate`, and each of its stages alone. An option left out keeps the pool's recorded value."""
 
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
 
 import pyarrow.compute as pc
 
+from tailwise.engines.choice import running
 from tailwise.errors import require
+from tailwise.mapped import spilling
 from tailwise.pipeline import reporting
 from tailwise.pipeline.options import (
     AddOptions,
@@ -35,6 +37,7 @@ from tailwise.store.manifest import MANIFEST, Manifest
 from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.writer import Writer, writing
+from tailwise.tasks import Engine
 
 Folder = str | os.PathLike[str]
 
@@ -46,6 +49,8 @@ def curate(
     limit: int | None = None,
     exclude: Sources | None = None,
     device: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     memory: float | None = None,
     rebuild: bool = False,
     same_model: bool = False,
@@ -58,13 +63,14 @@ def curate(
     With `limit`, only an even sample of that many is added. Whatever matches a picture of the
     sources in `exclude` is dropped. `rebuild` allows another model to replace stored vectors or
     generated captions, and `same_model` vouches for further `embeddings`.
-    `refit` fits the clusters anew. `memory` is k-means' budget in GiB.
+    `refit` fits the clusters anew. `memory` is k-means' budget in GiB. With
+    `engine="ray"` the work runs on a local Ray, or on the cluster at `ray_address`.
     """
     given, held_out = checked(options, CurateOptions), _held_out(exclude, pool)
     check_name(name)
     found = _found(sources, pool, limit, given)
-    with _writing(pool, create=bool(found)) as writer:
-        run = Run(writer, given, device, rebuild, same_model)
+    with _writing(pool, engine, ray_address, device, create=bool(found)) as (writer, workers):
+        run = Run(writer, given, workers, rebuild, same_model)
         run.remember(name)
         run.enlist(held_out)
         run.add(found, limit)
@@ -84,13 +90,15 @@ def add(
     *sources: Sources,
     pool: Folder = "pool",
     limit: int | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     **options: Unpack[AddOptions],
 ) -> Pool:
     """Give each new sample of the sources a row in the pool."""
     given = checked(options, AddOptions)
     found = _found(sources, pool, limit, given)
-    with _writing(pool, create=bool(found)) as writer:
-        run = Run(writer, given)
+    with _writing(pool, engine, ray_address, create=bool(found)) as (writer, workers):
+        run = Run(writer, given, workers)
         run.remember(DEFAULT)
         run.add(found, limit)
     return Pool(pool)
@@ -100,14 +108,16 @@ def embed(
     pool: Folder = "pool",
     *,
     device: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     rebuild: bool = False,
     same_model: bool = False,
     **options: Unpack[EmbedOptions],
 ) -> Pool:
     """Give vectors to each row that lacks them."""
     given = checked(options, EmbedOptions)
-    with _writing(pool) as writer:
-        Run(writer, given, device, rebuild, same_model).embed()
+    with _writing(pool, engine, ray_address, device) as (writer, workers):
+        Run(writer, given, workers, rebuild, same_model).embed()
     return Pool(pool)
 
 
@@ -115,13 +125,15 @@ def clean(
     pool: Folder = "pool",
     *,
     device: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     rebuild: bool = False,
     **options: Unpack[CleanJobOptions],
 ) -> Pool:
     """Check captions and labels, and repair or drop those that are wrong. Embeds what it needs."""
     given = checked({"clean": True} | options, CleanJobOptions)
-    with _writing(pool) as writer:
-        run = Run(writer, given, device, rebuild)
+    with _writing(pool, engine, ray_address, device) as (writer, workers):
+        run = Run(writer, given, workers, rebuild)
         run.remember(DEFAULT)
         run.embed()
         run.exclude()
@@ -134,13 +146,15 @@ def score(
     *,
     exclude: Sources | None = None,
     device: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     **options: Unpack[ScoreOptions],
 ) -> Pool:
     """Give each accepted row its gain, and find duplicates and matches with `exclude`."""
     given, held_out = checked(options, ScoreOptions), _held_out(exclude, pool)
-    with _writing(pool) as writer:
+    with _writing(pool, engine, ray_address, device) as (writer, workers):
         stage.require_vectors(writer.now)
-        run = Run(writer, given, device)
+        run = Run(writer, given, workers)
         run.enlist(held_out)
         run.exclude()
         run.score()
@@ -151,14 +165,16 @@ def cluster(
     pool: Folder = "pool",
     *,
     device: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
     memory: float | None = None,
     refit: bool = False,
     **options: Unpack[ClusterOptions],
 ) -> Pool:
     """Give each row that lacks one a cluster. With `refit`, all clusters are fitted anew."""
     given = checked(options, ClusterOptions)
-    with _writing(pool) as writer:
-        Run(writer, given, device).cluster(memory, refit)
+    with _writing(pool, engine, ray_address, device) as (writer, workers):
+        Run(writer, given, workers).cluster(memory, refit)
     return Pool(pool)
 
 
@@ -168,8 +184,8 @@ def make_plan(
     """Make a new version of the plan, unless the newest is the same, and return it."""
     given = checked(options, PlanOptions)
     check_name(name)
-    with _writing(pool) as writer:
-        Run(writer, given).plan(name)
+    with _writing(pool) as (writer, workers):
+        Run(writer, given, workers).plan(name)
         return SavedPlan(writer.now, name)
 
 
@@ -182,8 +198,22 @@ def _held_out(exclude: Sources | None, pool: Folder) -> list[Found] | None:
     return discover(named, Path(pool).expanduser(), ReadSettings(split=splits.HELD_OUT))
 
 
-def _writing(pool: Folder, *, create: bool = False) -> AbstractContextManager[Writer]:
-    return writing(Path(pool).expanduser(), create=create)
+@contextmanager
+def _writing(
+    pool: Folder,
+    engine: str | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    *,
+    create: bool = False,
+) -> Iterator[tuple[Writer, Engine]]:
+    """The workers stop before the writer clears up."""
+    with (
+        writing(Path(pool).expanduser(), create=create) as writer,
+        running(engine, address, device, writer.root) as workers,
+        spilling(writer.root),
+    ):
+        yield writer, workers
 
 
 def _found(

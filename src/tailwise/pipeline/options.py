@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
 
+from tailwise import remote
 from tailwise.errors import require
 from tailwise.filters import choice
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, EmbedSettings
@@ -87,6 +88,7 @@ class PlanOptions(TypedDict, total=False):
     samples: int
     max_repeat: int | Literal["auto"] | None
     draw: str
+    order: str
     seed: int
     gain: str
     raw_gain: bool
@@ -132,13 +134,18 @@ def checked(options: Mapping[str, Any], known: type) -> dict[str, Any]:
             given["captioner"] = NO_CAPTIONER
     given |= {name: None for name in ("clusters", "delta", "merge") if given.get(name) == "auto"}
     given |= {name: None for name in FILTERS if str(given.get(name, 0)).lower() in ("none", "")}
-    for name in given.keys() & {"subset", "images", "embeddings"}:
+    for name in given.keys() & {"subset", "embeddings"}:
         if isinstance(given[name], str):
+            require(
+                "://" not in given[name], f"--{name} takes local files. Download or mount them."
+            )
             pieces = given[name].split("::") if name == "embeddings" else [given[name]]
             given[name] = "::".join(os.path.abspath(os.path.expanduser(p)) for p in pieces)
     if images := given.get("images"):
-        require(os.path.isdir(images), f"--images {images} is not a folder. Check the path.")
-        given["images"] = os.path.realpath(images)
+        remote.forget()
+        folder = remote.place(images)
+        require(folder.is_dir(), f"--images {images} is not a folder. Check the path.")
+        given["images"] = str(folder.resolve())
     given |= {name: str(given[name]).strip(" .").lower() for name in given.keys() & FIELDS}
     if given.keys() & {"encoder", "embed_size"}:
         require("embeddings" not in given, "Give embeddings or an encoder and its size, not both.")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from tailwise.errors import TailwiseError, require
@@ -24,7 +24,14 @@ from tailwise.sources.discovery import Found
 from tailwise.sources.patterns import Pattern
 from tailwise.stages import add, clean, cluster, embed, exclude, given, plan, score
 from tailwise.store.writer import Writer
-from tailwise.vectors.settings import PUBLISHED_MERGE, ClusterSettings, ScoreSettings
+from tailwise.tasks import Engine
+from tailwise.vectors.settings import (
+    MEMORY_GIB,
+    PUBLISHED_MERGE,
+    ClusterSettings,
+    Compute,
+    ScoreSettings,
+)
 
 Sources = Pattern | Iterable[Pattern]
 
@@ -38,12 +45,14 @@ class Run:
         self,
         writer: Writer,
         options: dict[str, Any],
-        device: str | None = None,
+        engine: Engine,
         rebuild: bool = False,
         same_model: bool = False,
     ) -> None:
-        self.writer, self.models = writer, Models(device)
-        self.scorer = score.Scorer(writer, device)
+        self.writer, self.models = writer, Models(engine.device, gpu_workers=bool(engine.gpus))
+        self._engine, self._for_models = engine, engine.gpus or engine.threads
+        self._compute = Compute(device=engine.device, run=engine.threads, gpus=engine.gpus)
+        self.scorer = score.Scorer(writer, self._compute)
         self._reading = {n: v for n, v in options.items() if n in ReadOptions.__annotations__}
         self._given = {name: v for name, v in options.items() if name not in self._reading}
         self._rebuild, self._same_model = rebuild, same_model
@@ -86,7 +95,14 @@ class Run:
     def add(self, found: list[Found], limit: int | None) -> None:
         vectors = over(embed.recorded(self.writer.now), self._options)
         try:
-            add.add(self.writer, found, limit, typed=self._reading, vectors=vectors)
+            add.add(
+                self.writer,
+                found,
+                limit,
+                self._engine.processes,
+                typed=self._reading,
+                vectors=vectors,
+            )
         except TailwiseError:
             self._forget(GivenOptions.__annotations__)
             raise
@@ -110,7 +126,14 @@ class Run:
             has_texts = settings.embeddings and embed.has_given_texts(pool)
             if needed and not (pair or embed.recorded_pair(pool) or has_texts):
                 pair = PAIR_ENCODER if clean.has_captions(pool) else None
-            embed.embed(self.writer, settings, pair, models=self.models, rebuild=rebuild)
+            embed.embed(
+                self.writer,
+                settings,
+                pair,
+                models=self.models,
+                rebuild=rebuild,
+                run=self._for_models,
+            )
 
     def enlist(self, found: list[Found] | None) -> None:
         if found is not None:
@@ -118,14 +141,23 @@ class Run:
             exclude.enlist(self.writer, found, self.score_settings.duplicate_cosine, images)
 
     def exclude(self) -> None:
-        exclude.exclude(self.writer, self.score_settings.duplicate_cosine, self.models)
+        cosine = self.score_settings.duplicate_cosine
+        exclude.exclude(self.writer, cosine, self.models, self._for_models, self._engine.threads)
 
     def clean(self, start: int = 0, fewest: int | None = None) -> None:
         replacing = self._rebuild and "captioner" in self._given
         with self._spending(CleanOptions):
             derive = self._options.get("delta", 0) is None
             clean.record(self.writer, self.clean_settings, derive=derive)
-        clean.clean(self.writer, self.models, start=start, fewest=fewest, rebuild=replacing)
+        clean.clean(
+            self.writer,
+            self.models,
+            start=start,
+            fewest=fewest,
+            rebuild=replacing,
+            run=self._for_models,
+            search=self._engine.threads,
+        )
 
     def score(self, *, save: bool = True) -> None:
         with self._spending(ScoreOptions):
@@ -134,8 +166,8 @@ class Run:
 
     def cluster(self, memory: float | None, refit: bool) -> None:
         with self._spending(ClusterOptions):
-            settings, device = self.cluster_settings, self.models.device
-            cluster.cluster(self.writer, settings, refit=refit, device=device, memory=memory)
+            compute = replace(self._compute, memory=memory or MEMORY_GIB)
+            cluster.cluster(self.writer, self.cluster_settings, refit=refit, compute=compute)
 
     def check_filters(self, name: str) -> None:
         try:

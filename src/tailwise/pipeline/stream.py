@@ -36,6 +36,8 @@ from tailwise.store.files import STREAM, sync_folder
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.table import table
 from tailwise.store.writer import writing
+from tailwise.tasks import Engine
+from tailwise.vectors.settings import Compute
 
 Picture = bytes | Image.Image | str | os.PathLike[str]
 
@@ -84,9 +86,9 @@ class Stream:
                 not embed.is_given(self._writer.now),
                 f"{pool} has its vectors from --embeddings, so it has no encoder for a Stream.",
             )
-            self._run = Run(self._writer, given, device)
+            self._run = Run(self._writer, given, Engine(device=device))
             # A GPU's search reads the whole pool, which is too much for one sample.
-            self._run.scorer = score.Scorer(self._writer, "cpu")
+            self._run.scorer = score.Scorer(self._writer, Compute(device="cpu"))
             self._ledger, self._unsaved = Ledger(self._writer), 0
             if self._writer.now.rows:  # options that do not suit the pool fail now, not in a push
                 self._decide(0, CAPTIONS_FOR_DELTA if self._writer.now.delta is None else None)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tailwise.mapped import spilling
 from tailwise.pipeline.duplicates import summarise_duplicates
 from tailwise.plans.levels import CLUSTER_LEVELS
 from tailwise.plans.plan import BY_GAIN_ALONE
@@ -26,6 +27,7 @@ LARGEST = 3
 MEMBERS_TO_NAME = 200
 
 
+@spilling()
 def summarise(pool: os.PathLike[str] | Snapshot) -> dict[str, Any]:
     now = pool if isinstance(pool, Snapshot) else Snapshot.open(Path(pool))
     statuses: Counter[str] = Counter(kept=0, dropped=0, pending=0)

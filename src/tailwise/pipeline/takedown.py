@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise import remote
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.exports import log
 from tailwise.progress import progress
@@ -64,7 +65,7 @@ def withdraw(
         chosen = _chosen(now, asked, sources, blocklist)
         if not asked["key"]:
             blocklist.digests.update(digest("source", number) for number in sources)
-            folders = (Path(place).expanduser().resolve() for place in places)
+            folders = (remote.place(place).resolve() for place in places)
             blocklist.digests.update(digest("folder", folder) for folder in folders)
         names = [*asked["url"], *map(str.lower, asked["hash"])]
         blocklist.digests.update(digest("name", name) for name in names)
@@ -174,7 +175,7 @@ def _hashed(pool: Snapshot, hashes: set[str]) -> dict[int, str]:
     with progress("Hashing", pool.rows, "pictures") as advance:
         for view in _views(pool, np.arange(pool.rows)):
             for row, picture, retired in zip(
-                view.rows.tolist(), read_ahead(view), view.retired, strict=True
+                view.rows.tolist(), read_ahead(read_pictures(view)), view.retired, strict=True
             ):
                 unread += (sound := bool(picture.length and not (picture.problem or retired)))
                 with suppress(TailwiseError):

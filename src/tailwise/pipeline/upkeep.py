@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.errors import TailwiseError, require
+from tailwise.remote import is_within, place
 from tailwise.sources.picture_bytes import SourceError, read_pictures
 from tailwise.store.files import size_of, write_table
 from tailwise.store.plans import find_version
@@ -25,14 +26,15 @@ PROBES = 8
 
 def relocate(old: Folder, new: Folder, pool: Folder = "pool") -> dict[str, Any]:
     """Look under `new` for all that lay under `old`. Some pictures of each source are checked."""
-    places = [Path(os.path.abspath(Path(old).expanduser())), Path(old).expanduser().resolve()]
-    target = Path(new).expanduser().resolve()
+    start, target = place(old), place(new).resolve()
+    places = [
+        os.path.abspath(start) if isinstance(start, Path) else start.url,
+        str(start.resolve()),
+    ]
 
     def moved(path: str | None) -> str | None:
-        inside = [
-            Path(path).relative_to(p) for p in places if path and Path(path).is_relative_to(p)
-        ]
-        return str(target / inside[0]) if inside else path
+        rests = [path[len(p.rstrip("/")) :] for p in places if path and is_within(path, p)]
+        return str(target).rstrip("/") + rests[0] if rests else path
 
     def settings(known: dict[str, Any]) -> dict[str, Any]:
         return known | {
@@ -48,7 +50,7 @@ def relocate(old: Folder, new: Folder, pool: Folder = "pool") -> dict[str, Any]:
                 continue
             source |= paths | {"settings": json.dumps(settings(json.loads(source["settings"])))}
             source["problem"] = None if source["problem"] == MISSING else source["problem"]
-            roots = {number: str(now.root / (source["root"] or source["path"]))}
+            roots = {number: now.place(source["root"] or source["path"])}
             _check(View(now, _probes(source["ranges"])), roots)
             count += 1
         example = f", and its first source is {sources[0]['path']}" if sources else ""
@@ -70,7 +72,7 @@ def relocate(old: Folder, new: Folder, pool: Folder = "pool") -> dict[str, Any]:
         writer.commit(
             columns | {"samples": replace(samples, files=samples.files | {"sources": file})}
         )
-    return {"sources": count, "old": str(places[0]), "new": str(target)}
+    return {"sources": count, "old": places[0], "new": str(target)}
 
 
 def _probes(ranges: list[list[int]]) -> Any:

@@ -13,7 +13,8 @@ from tailwise.errors import TailwiseError
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.plan import Plan
 from tailwise.progress import progress
-from tailwise.sources.picture_bytes import Picture, SourceError, read_pictures
+from tailwise.remote import is_remote
+from tailwise.sources.picture_bytes import Picture, SourceError, read_ahead, read_pictures
 from tailwise.store.manifest import Manifest
 from tailwise.store.plans import SavedPlan
 from tailwise.store.schemas import MISSING
@@ -97,7 +98,9 @@ def _source_problems(pool: Snapshot, whole: bool) -> tuple[int, list[str]]:
             np.asarray(view.samples["length"]) > 0
         )
         view = View(pool, view.rows[sound])
-        failures = map(failure, read_pictures(view))
+        pictures = read_pictures(view)
+        remote = any(is_remote(picture.source) for picture in pictures)
+        failures = map(failure, read_ahead(pictures) if whole or remote else pictures)
         return list(zip(view.samples["source"].to_pylist(), failures, strict=True))
 
     checked, failed, first = Counter[int](), Counter[int](), dict[int, str]()

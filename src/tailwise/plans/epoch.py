@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -14,6 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from tailwise.errors import require
 from tailwise.plans.quotas import GOLDEN_STEP, ONE, Ints, phased_quotas
 from tailwise.plans.settings import PlanSettings
+
+if TYPE_CHECKING:
+    from tailwise.plans.windows import Windows
 
 FIRST_CHUNK, CHUNK = 2**9, 2**16
 STAND_INS = 16
@@ -25,12 +28,17 @@ class Strata:
 
     `quotas` has the shape (S,), or (P, S) where P sets of quotas take turns. `gone` lists, in
     order, the places in `members` of the rows that were withdrawn.
+
+    The order `shards` also has `pieces` (3, n): the first row, first byte and end of each run of
+    rows that lie together. `places` is 1 + each row's place in `members`, or 0.
     """
 
     members: NDArray[np.integer]
     sizes: Ints
     quotas: Ints
     gone: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    pieces: Ints = field(default_factory=lambda: np.empty((3, 0), np.int64))
+    places: NDArray[np.integer] = field(default_factory=lambda: np.empty(0, np.uint32))
 
     @property
     def phases(self) -> Ints:
@@ -180,8 +188,16 @@ class Epoch:
     def _rows(self, ascending: Ints) -> Ints:
         return self._drawn(ascending)[0]
 
-    def _drawn(self, ascending: Ints) -> tuple[Ints, Ints, Ints]:
-        from tailwise.plans import kernels  # numba is slow to import, and `status` needs none
+    @cached_property
+    def windows(self) -> "Windows":
+        from tailwise.plans.windows import Windows
+
+        all_ = self._strata
+        draw = all_.sizes, self.counts, self._cursors, self._member_key
+        return Windows(all_.pieces[0], all_.places, draw, self._order_key)
+
+    def _shuffled(self, ascending: Ints) -> tuple[Ints, Ints, Ints]:
+        from tailwise.plans import kernels
 
         strata, draws = kernels.shuffled_draws(
             ascending, self.counts, self._phases, self._rounds, self._order_key
@@ -190,6 +206,13 @@ class Epoch:
         members, laps = kernels.drawn_members(
             strata, draws, sizes, self.counts, self._cursors, *keys
         )
+        return strata, members, laps
+
+    def _drawn(self, ascending: Ints) -> tuple[Ints, Ints, Ints]:
+        from tailwise.plans import kernels  # numba is slow to import, and `status` needs none
+
+        ordered = self.windows.members if self._settings.order == "shards" else self._shuffled
+        strata, members, laps = ordered(ascending)
         places = self._starts[strata] + members
         if len(self._strata.gone):
             (lost,) = np.nonzero(

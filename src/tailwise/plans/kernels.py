@@ -16,6 +16,9 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
 MIX_2 = np.uint64(0x94D049BB133111EB)
 
+# What `Windows` knows of the rows.
+Rows = tuple[Ints, NDArray[np.integer], Ints, int, Ints, Ints, Ints, Ints, np.uint64]
+
 
 @kernel
 def derive(key: np.uint64, value: int) -> np.uint64:
@@ -27,12 +30,30 @@ def derive(key: np.uint64, value: int) -> np.uint64:
 
 
 @kernel
-def _shift(digit: int, base: int, other: int, key: np.uint64) -> int:
-    """One Feistel round: add a hash of the other digit, modulo the base."""
+def _hashed(base: int, other: int, key: np.uint64) -> int:
     x = (key ^ np.uint64(other)) * MIX_1
     x = (x ^ (x >> np.uint64(32))) * MIX_2
-    digit += int(np.int64((x >> np.uint64(32)) * np.uint64(base) >> np.uint64(32)))
+    return int(np.int64((x >> np.uint64(32)) * np.uint64(base) >> np.uint64(32)))
+
+
+@kernel
+def _shift(digit: int, base: int, other: int, key: np.uint64) -> int:
+    """One Feistel round: add a hash of the other digit, modulo the base."""
+    digit += _hashed(base, other, key)
     return digit - base * (digit >= base)
+
+
+@kernel
+def _shift_back(digit: int, base: int, other: int, key: np.uint64) -> int:
+    digit -= _hashed(base, other, key)
+    return digit + base * (digit < 0)
+
+
+@kernel
+def _network(size: int) -> tuple[int, int, int]:
+    """The bases of the low and the high digit, and the number of double rounds."""
+    low_base = int(math.sqrt(size - 1)) + 1
+    return low_base, (size + low_base - 1) // low_base, 2 + (size < 1024) + 5 * (size < 16)
 
 
 @kernel
@@ -44,9 +65,7 @@ def permute(index: int, size: int, key: np.uint64) -> int:
     """
     if size == 1:
         return 0
-    low_base = int(math.sqrt(size - 1)) + 1
-    high_base = (size + low_base - 1) // low_base
-    double_rounds = 2 + (size < 1024) + 5 * (size < 16)
+    low_base, high_base, double_rounds = _network(size)
     high, low = index // low_base, index % low_base
     while True:
         round_key = key
@@ -54,6 +73,20 @@ def permute(index: int, size: int, key: np.uint64) -> int:
             high = _shift(high, high_base, low, round_key)
             low = _shift(low, low_base, high, round_key + GOLDEN)
             round_key += GOLDEN + GOLDEN
+        if high * low_base + low < size:
+            return high * low_base + low
+
+
+@kernel
+def unpermute(value: int, size: int, key: np.uint64) -> int:
+    """The index that `permute` takes to this value."""
+    low_base, high_base, double_rounds = _network(size)
+    high, low = value // low_base, value % low_base
+    while True:
+        for number in range(double_rounds - 1, -1, -1):
+            round_key = key + np.uint64(2 * number) * GOLDEN
+            low = _shift_back(low, low_base, high, round_key + GOLDEN)
+            high = _shift_back(high, high_base, low, round_key)
         if high * low_base + low < size:
             return high * low_base + low
 
@@ -138,6 +171,70 @@ def drawn_members(
     for i, stratum in enumerate(strata):
         members[i] = permute(members[i], sizes[stratum], derive(member_key, stratum))
     return members, laps
+
+
+@kernel
+def _draws_of(place: np.int64, rows: Rows) -> tuple[int, int, int, int]:
+    """`drawn_members` backwards: a member's stratum, its number there, first lap and copies."""
+    _, _, guide, shift, ends, sizes, counts, cursors, member_key = rows
+    stratum = guide[place >> shift]
+    while ends[stratum] <= place:
+        stratum += 1
+    size, (laps, start) = sizes[stratum], divmod(cursors[stratum], sizes[stratum])
+    member = place - ends[stratum] + size
+    turn = unpermute(member, size, derive(member_key, stratum)) - start
+    whole, extra = divmod(counts[stratum], size)
+    return stratum, member, laps + (turn < 0), whole + (turn + size * (turn < 0) < extra)
+
+
+@kernel
+def _rows_of(piece: int, rows: Rows) -> range:
+    firsts, places = rows[:2]
+    return range(firsts[piece], firsts[piece + 1] if piece + 1 < len(firsts) else len(places))
+
+
+@kernel
+def count_draws(start: int, stop: int, rows: Rows, key: np.uint64, by_turn: Ints) -> None:
+    """Write each of these pieces' number of draws at its turn in the epoch."""
+    places = rows[1]
+    for piece in range(start, stop):
+        total = 0
+        for row in _rows_of(piece, rows):
+            if places[row]:
+                total += _draws_of(np.int64(places[row]) - 1, rows)[3]
+        by_turn[unpermute(piece, len(by_turn), key)] = total
+
+
+@kernel
+def windowed_draws(line: Ints, edges: Ints, before: Ints, rows: Rows, key: np.uint64) -> Ints:
+    """For ascending places in the line of all draws: the strata, members and laps, as (3, N).
+
+    The draws between two `edges` are shuffled, with the c copies of a sample 1/c of the way apart.
+    """
+    found, places, done = np.empty((3, len(line)), np.int64), rows[1], 0
+    while done < len(line):
+        window = np.searchsorted(edges, line[done], "right")
+        start, stop = edges[window - 1], edges[window]
+        draws, times = np.empty((3, stop - start), np.int64), np.empty(stop - start, np.int64)
+        turn = np.searchsorted(before, start, "right") - 1
+        at = before[turn] - start
+        while at < len(times):
+            for row in _rows_of(permute(turn, len(before) - 1, key), rows):
+                if places[row]:
+                    stratum, member, lap, copies = _draws_of(np.int64(places[row]) - 1, rows)
+                    chance = np.int64(derive(key, row) >> np.uint64(40))
+                    for copy in range(max(-at, 0), min(copies, len(times) - at)):
+                        draws[0, at + copy], draws[1, at + copy] = stratum, member
+                        draws[2, at + copy] = lap + copy
+                        times[at + copy] = (chance + (copy << 24)) // copies
+                    at += copies
+            turn += 1
+        order = np.argsort(times, kind="mergesort")
+        while done < len(line) and line[done] < stop:
+            for field in range(3):
+                found[field, done] = draws[field, order[line[done] - start]]
+            done += 1
+    return found
 
 
 @kernel

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.errors import require
+from tailwise.mapped import blocks, gathered, scratch
 from tailwise.plans.quotas import ONE, Ints, Reals, expected_quotas, in_units, share_out
 from tailwise.plans.settings import PlanSettings
-from tailwise.tasks import spans
 
 LEVELS_PER_OCTAVE, OCTAVES = 32, 128
 TOP_QUANTILE, SECOND_PHASE_FLOOR = 0.99, 0.1
 CLUSTER_LEVELS, CLUSTER_LEVELS_PER_OCTAVE, CLUSTER_MEAN_LEVEL = 16, 3, 11
-PART_ROWS = 2**22
 
 Gains = NDArray[np.floating[Any]]
 
@@ -48,7 +47,10 @@ def infogrowth(gains: Gains, settings: PlanSettings) -> Levels:
 def two_phase(gains: Gains, settings: PlanSettings) -> Levels:
     """Even epochs draw by G = min(1, g / its 99th percentile), odd ones by max(0.1, 1 - G)."""
     strata, sizes, means = _fine_levels(gains)
-    top = float(np.nanquantile(gains, TOP_QUANTILE) / np.nanmax(gains))
+    known = gathered(
+        (gains[s][strata[s] >= 0] for s in blocks(len(gains))), sizes.sum(), gains.dtype
+    )
+    top = float(np.quantile(known, TOP_QUANTILE, overwrite_input=True) / known.max())
     first = np.minimum(means / top, 1) if top else 1.0 * (means > 0)
     phases = []
     for rates in first, np.maximum(1 - first, SECOND_PHASE_FLOOR):
@@ -103,7 +105,7 @@ def _fine_levels(gains: Gains) -> tuple[NDArray[np.int32], Ints, Reals]:
     strata, sizes, sums = _tally(gains, zero + 1, level, highest)
     used = sizes > 0
     numbers = np.append(np.cumsum(used) - 1, -1).astype(np.int32)
-    for span in spans(0, len(gains), PART_ROWS):
+    for span in blocks(len(gains)):
         strata[span] = numbers[strata[span]]
     means = sums[used] / sizes[used]
     return strata, sizes[used], np.where(np.flatnonzero(used) < zero, means.clip(2.0**-OCTAVES), 0)
@@ -118,8 +120,8 @@ def _tally(
     gains: Gains, count: int, stratum: Callable[[slice], NDArray[np.integer]], unit: float
 ) -> tuple[NDArray[np.int32], Ints, Reals]:
     """Each row's stratum, and each stratum's size and sum of gains, in that `unit`."""
-    strata, sizes, sums = np.empty(len(gains), np.int32), np.zeros(count, np.int64), np.zeros(count)
-    for span in spans(0, len(gains), PART_ROWS):
+    strata, sizes, sums = scratch(len(gains), np.int32), np.zeros(count, np.int64), np.zeros(count)
+    for span in blocks(len(gains)):
         strata[span] = np.where(np.isnan(gains[span]), -1, stratum(span))
         drawn = strata[span] >= 0
         sizes += np.bincount(strata[span][drawn], minlength=count)

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tailwise.errors import TailwiseError, require
+from tailwise.mapped import blocks, scratch
 from tailwise.plans import levels
 from tailwise.plans.epoch import CHUNK, Epoch, Strata
+from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.plans.implied import resolved
 from tailwise.plans.quotas import ONE, Ints, expected_quotas
 from tailwise.plans.settings import PlanSettings
@@ -118,11 +120,7 @@ class Plan:
 
     @staticmethod
     def from_strata(strata: NDArray[np.integer], settings: PlanSettings) -> "Plan":
-        count = _count(strata, MAX_STRATA)
-        sizes = np.zeros(count, np.int64)
-        for span in spans(0, len(strata), 2**22):
-            block = strata[span].astype(np.int64)
-            sizes += np.bincount(block[block >= 0], minlength=count)
+        sizes = sizes_of(strata, _count(strata, MAX_STRATA))
         settings = resolved(settings, sizes)
         total = settings.epoch_length(int(sizes.sum()))
         quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat)
@@ -132,12 +130,7 @@ class Plan:
     def of(
         strata: NDArray[np.integer], sizes: Ints, quotas: Ints, settings: PlanSettings
     ) -> "Plan":
-        from tailwise.plans.kernels import group_rows  # see Epoch._drawn
-
-        members = np.empty(sizes.sum(), np.uint32 if len(strata) <= 2**32 else np.int64)
-        grouped = Strata(members, sizes, quotas)
-        group_rows(strata, grouped.starts, grouped.members)
-        return Plan(grouped, settings, len(strata))
+        return Plan(Strata(grouped(strata, sizes), sizes, quotas), settings, len(strata))
 
     @property
     def sizes(self) -> Ints:
@@ -165,6 +158,7 @@ class Plan:
         digest = hashlib.sha256(f"{self.settings.draw} {self.settings.seed}".encode())
         for array in self.strata.sizes, self.strata.quotas, self.strata.members:
             digest.update(array.data)
+        digest.update(self.strata.pieces[0].data)
         return digest.hexdigest()[:16]
 
     def epoch(self, number: int) -> Epoch:
@@ -172,14 +166,17 @@ class Plan:
 
     def rates(self) -> NDArray[np.float64]:
         """The expected draws per epoch of each pool row; a static plan's are its one draw."""
-        rates = np.zeros(self.pool_rows)
+        rates = scratch(self.pool_rows, np.float64)
         if self.settings.draw == "static":
             turns = len(self.strata.phases)
             for epoch in map(self.epoch, range(turns)):
                 for span in spans(0, len(epoch), CHUNK):
                     np.add.at(rates, epoch[span], 1 / turns)
         else:
-            rates[self.strata.members] = np.repeat(self._member_rates(), self.sizes)
+            each, ends = self._member_rates(), np.cumsum(self.sizes)
+            for span in blocks(len(self.strata.members)):
+                inside = np.diff(ends.clip(span.start, span.stop), prepend=span.start)
+                rates[self.strata.members[span]] = np.repeat(each, inside)
             rates[self.strata.members[self.strata.gone]] = 0
         return rates
 
@@ -192,6 +189,14 @@ class Plan:
     def members(self) -> NDArray[np.integer]:
         """The rows that it may draw."""
         return np.delete(self.strata.members, self.strata.gone)
+
+    def drawable(self) -> NDArray[np.bool_]:
+        """For each pool row, whether it is one of the `members`."""
+        mask, members = scratch(self.pool_rows, bool), self.strata.members
+        for span in blocks(len(members)):
+            mask[members[span]] = True
+        mask[members[self.strata.gone]] = False
+        return mask
 
     def rate(self, row: int) -> float:
         """`rates()[row]`, without an array as long as the pool unless the plan is static."""

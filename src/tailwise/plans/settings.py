@@ -14,6 +14,7 @@ SELECTIONS = ("density", "top-score")
 METHODS = tuple(dict.fromkeys(["auto", *BY_SIZE, *BY_GAIN, "random", "cap", *SELECTIONS]))
 GAINS = ("all", "distance", "image", "text", "entropy")
 DRAWS = ("rotate", "independent", "static")
+ORDERS = ("auto", "shuffle", "shards")
 FILTERS = ("subset", "where", "top")
 MAX_EPOCH_SAMPLES = 2**40
 
@@ -25,6 +26,7 @@ class PlanSettings:
     `gain` and `raw_gain` choose what the methods by gain weigh. `uneven` lets two-phase epochs
     keep their published lengths. `where`, `top` and `subset` filter the samples first.
     With `auto_alpha` and `auto_repeat`, the method `concepts` sets its own α and cap.
+    The `order` "auto" is "shards" for pictures in object storage, and else "shuffle".
     """
 
     method: str = "auto"
@@ -35,6 +37,7 @@ class PlanSettings:
     max_repeat: int | None = 4
     auto_repeat: bool = True
     draw: str = "rotate"
+    order: str = "auto"
     seed: int = 0
     gain: str = "all"
     raw_gain: bool = False
@@ -44,7 +47,8 @@ class PlanSettings:
     subset: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in ("method", METHODS), ("draw", DRAWS), ("gain", GAINS):
+        named = {"method": METHODS, "draw": DRAWS, "order": ORDERS, "gain": GAINS}
+        for name, choices in named.items():
             value = getattr(self, name)
             require(value in choices, f"There is no {name} {value!r}. Use {', '.join(choices)}.")
         require(

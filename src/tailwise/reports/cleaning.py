@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.reports.pictures import Card, Pictures, shortened, spread
+from tailwise.store.repeats import largest_groups
 from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
-from tailwise.store.stored import first, floats, mask
+from tailwise.store.stored import Mask, first, floats, mask
 from tailwise.store.view import WITHDRAWN, View, scan
 
 EXAMPLES, GROUPS, BINS = 8, 4, 40
@@ -16,7 +18,6 @@ EXAMPLES, GROUPS, BINS = 8, 4, 40
 def cleaning(pool: Snapshot, reasons: dict[str, int], pictures: Pictures) -> dict[str, Any]:
     """`reasons` counts the dropped samples."""
     found: dict[str, list[np.ndarray[Any, Any]]] = {}
-    scores = []
     for view in scan(pool):
         kept, reason = ~view.dropped, view.reason
         relabelled = mask(pc.not_equal(view.label, view.samples["label"]).fill_null(False))
@@ -26,13 +27,12 @@ def cleaning(pool: Snapshot, reasons: dict[str, int], pictures: Pictures) -> dic
             kinds[name] = view.dropped & mask(pc.equal(reason, name).fill_null(False))
         for name, rows in kinds.items():
             found.setdefault(name, []).append(spread(view.rows[rows], EXAMPLES))
-        scores.append(floats(view.field("fits", "score").drop_null()))
     views = {
         name: View(pool, spread(np.concatenate(rows), EXAMPLES)) for name, rows in found.items()
     }
     new, voted = views["recaptioned"], views["relabelled"]
     sections = {
-        "scores": _histogram(np.concatenate(scores), pool.delta),
+        "scores": _histogram(pool.table("fits")["score"], pool.delta),
         "recaptioned": pictures.cards(
             new,
             old=shortened(first(new.samples["captions"]).fill_null("")),
@@ -58,30 +58,29 @@ def cleaning(pool: Snapshot, reasons: dict[str, int], pictures: Pictures) -> dic
     return {name: section for name, section in sections.items() if section}
 
 
-def _histogram(scores: np.ndarray[Any, Any], delta: float | None) -> dict[str, Any] | None:
-    if not len(scores):
+def _histogram(scores: pa.ChunkedArray, delta: float | None) -> dict[str, Any] | None:
+    if scores.null_count == len(scores):
         return None
-    ends = np.append(scores, [] if delta is None else [delta])
-    counts, edges = np.histogram(scores, BINS, (ends.min() - 0.005, ends.max() + 0.005))
-    below = None if delta is None else int(np.sum(scores < np.float32(delta)))
-    return {"counts": counts.tolist(), "edges": edges.tolist(), "delta": delta, "below": below}
+    ends = [*pc.min_max(scores).as_py().values(), *([] if delta is None else [delta])]
+    edges = np.linspace(min(ends) - 0.005, max(ends) + 0.005, BINS + 1)
+    counts, below = np.zeros(BINS, np.int64), 0
+    for chunk in scores.chunks:
+        counts += np.histogram(some := floats(chunk.drop_null()), edges)[0]
+        below += int(np.sum(some < np.float32(delta or 0)))
+    about = {"delta": delta, "below": None if delta is None else below}
+    return {"counts": counts.tolist(), "edges": edges.tolist(), **about}
 
 
 def _duplicates(pool: Snapshot, pictures: Pictures) -> list[dict[str, Any]]:
     """The largest groups, each led by its original."""
-    rows, originals = [], []
-    for view in scan(pool):
-        of = np.asarray(view.duplicate_of.fill_null(-1))
-        rows.append(view.rows[repeats := (of >= 0) & ~view.withdrawn])
-        originals.append(of[repeats])
-    repeated, leaders = np.concatenate(rows), np.concatenate(originals)
-    firsts, counts = np.unique(leaders, return_counts=True)
-    standing = np.flatnonzero(~View(pool, firsts).withdrawn)
-    groups = []
-    for i in standing[np.argsort(-counts[standing], kind="stable")[:GROUPS]]:
-        members = np.append(firsts[i], spread(repeated[leaders == firsts[i]], EXAMPLES - 1))
-        groups.append({"count": int(counts[i]) + 1, "cards": pictures.cards(View(pool, members))})
-    return groups
+
+    def standing(view: View) -> Mask:
+        return ~view.withdrawn & ~View(pool, np.asarray(view.duplicate_of, np.int64)).withdrawn
+
+    return [
+        {"count": size + 1, "cards": pictures.cards(View(pool, np.append(original, copies)))}
+        for original, size, copies in largest_groups(pool, standing, GROUPS, EXAMPLES - 1)
+    ]
 
 
 def _matches(view: View, pictures: Pictures) -> list[Card]:

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.mapped import blocks, gathered
+from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.reports import words
 from tailwise.reports.pictures import Pictures, shortened
 from tailwise.store.plans import SavedPlan
@@ -23,26 +25,32 @@ TYPICAL, OUTLYING, WORDS, FEATURED = 6, 3, 6, 8
 
 @dataclass(frozen=True)
 class Groups:
-    """From the largest down. `members` lists the rows of the first, then of the second."""
+    """From the largest down. Each one's rows lie in `members`, from its place in `firsts` on."""
 
     kind: str
     numbers: Ints
     sizes: Ints
     draws: NDArray[np.float64]
-    members: Ints
+    firsts: Ints
+    members: NDArray[np.integer]
 
     @staticmethod
     def of(pool: Snapshot, plan: SavedPlan, kind: str) -> "Groups | None":
         """`kind` is "cluster" or "label"."""
-        own = np.concatenate([getattr(view, kind).fill_null(-1) for view in scan(pool)])
-        rows = np.sort(plan.members()).astype(np.int64)
-        if not len(rows := rows[own[rows] >= 0]):
+        if kind == "label" and not len(pool.lookup("classes")):
             return None
-        numbers, groups, sizes = np.unique(own[rows], return_inverse=True, return_counts=True)
-        order = np.argsort(-sizes, kind="stable")
-        draws = np.bincount(groups, plan.rates()[rows]).astype(np.float64)
-        members = rows[np.argsort(np.argsort(order)[groups], kind="stable")]
-        return Groups(kind, numbers[order], sizes[order], draws[order], members)
+        parts = (np.asarray(getattr(view, kind).fill_null(-1)) for view in scan(pool))
+        own, drawable = gathered(parts, pool.rows, np.int32)[: plan.pool_rows], plan.drawable()
+        for span in blocks(len(own)):
+            own[span][~drawable[span]] = -1
+        if not (count := int(own.max()) + 1):
+            return None
+        sizes, rates, draws = sizes_of(own, count), plan.rates(), np.zeros(count + 1)
+        for span in blocks(len(own)):
+            np.add.at(draws, own[span], rates[span])
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        firsts = np.cumsum(sizes) - sizes
+        return Groups(kind, order, sizes[order], draws[order], firsts[order], grouped(own, sizes))
 
 
 def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, Any]:
@@ -51,8 +59,8 @@ def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, A
     taken = np.minimum(groups.sizes, np.clip(READ_IN_ALL // count, 8, 256))
     owners, starts = np.repeat(np.arange(count), taken), np.cumsum(taken) - taken
     ranks = np.arange(len(owners)) - starts[owners]
-    firsts = np.cumsum(groups.sizes) - groups.sizes
-    rows = groups.members[firsts[owners] + ranks * groups.sizes[owners] // taken[owners]]
+    picks = groups.firsts[owners] + ranks * groups.sizes[owners] // taken[owners]
+    rows = groups.members[picks].astype(np.int64)
     places = None
     if pool.column("image").rows > rows.max():
         means, cosines = _likeness(pool, rows, owners, starts)

@@ -10,26 +10,33 @@ from tailwise.reports.groups import Groups
 from tailwise.reports.pictures import Pictures, shortened
 from tailwise.store.gains import gain
 from tailwise.store.snapshot import Snapshot
+from tailwise.store.table import tally
 from tailwise.store.view import View, scan
 
 POINTS, FEWEST_IN_POINT, EXAMPLES, ENDS = 60, 25, 8, 10
 
 
 def growth(pool: Snapshot, pictures: Pictures) -> dict[str, Any] | None:
-    parts = []
+    total, paths = pool.column("gains").rows, pool.lookup("sources")["path"].to_pylist()
+    points = np.clip(total // FEWEST_IN_POINT, 2, POINTS)
+    by_stretch, by_source = np.zeros((4, points)), np.zeros((2, len(paths)))
+    rows, gains = np.empty(0, np.int64), np.empty(0, np.float32)  # the lowest and the highest
     for view in scan(pool):
-        gains = [gain(view, "distance", raw=raw) for raw in (False, True)]
-        scored = ~np.isnan(gains[0]) & ~view.dropped
-        columns = view.rows, view.arrival, np.asarray(view.samples["source"]), *gains
-        parts.append([column[scored] for column in columns])
-    rows, arrivals, sources, corrected, raw = map(np.concatenate, zip(*parts, strict=True))
+        corrected, raw = (gain(view, "distance", raw=raw) for raw in (False, True))
+        scored = ~np.isnan(corrected) & ~view.dropped
+        arrivals, corrected = view.arrival[scored], corrected[scored]
+        stretches, sources = arrivals * points // max(total, 1), np.asarray(view.samples["source"])
+        by_stretch += [
+            np.bincount(stretches, own, points) for own in (None, arrivals, corrected, raw[scored])
+        ]
+        by_source += [np.bincount(sources[scored], own, len(paths)) for own in (None, corrected)]
+        rows, gains = np.append(rows, view.rows[scored]), np.append(gains, corrected)
+        rows, gains = rows[order := ends(np.argsort(gains, kind="stable"))], gains[order]
     if len(rows) < 2:
         return None
-    stretches = np.array_split(
-        np.argsort(arrivals), np.clip(len(rows) // FEWEST_IN_POINT, 2, POINTS)
-    )
-    counts, paths = np.bincount(sources), pool.lookup("sources")["path"].to_pylist()
-    means = np.bincount(sources, corrected) / counts.clip(1)
+    filled = by_stretch[:, by_stretch[0] > 0]
+    arrivals, corrected, raw = filled[1:] / filled[0]
+    counts, means = by_source[0], by_source[1] / by_source[0].clip(1)
     held = np.flatnonzero(counts)
     ranked = [
         {
@@ -39,16 +46,15 @@ def growth(pool: Snapshot, pictures: Pictures) -> dict[str, Any] | None:
         }
         for n in ends(held[np.argsort(-means[held], kind="stable")])
     ]
-    order = np.argsort(corrected, kind="stable")
-    extremes = {"highest": order[::-1][:EXAMPLES], "lowest": order[:EXAMPLES]}
+    extremes = {"highest": slice(None, -EXAMPLES - 1, -1), "lowest": slice(EXAMPLES)}
     return {
-        "arrivals": [int(arrivals[some].mean()) for some in stretches],
-        "corrected": [round(float(corrected[some].mean()), 4) for some in stretches],
-        "raw": [round(float(raw[some].mean()), 4) for some in stretches],
+        "arrivals": arrivals.astype(int).tolist(),
+        "corrected": corrected.round(4).tolist(),
+        "raw": raw.round(4).tolist(),
         "sources": ranked * (len(held) > 1),
         "source_count": len(held),
         **{
-            n: pictures.cards(View(pool, rows[i]), gain=corrected[i].tolist())
+            n: pictures.cards(View(pool, rows[i]), gain=gains[i].tolist())
             for n, i in extremes.items()
         },
     }
@@ -58,11 +64,11 @@ def classes(pool: Snapshot, groups: Groups) -> dict[str, Any]:
     """The largest and the smallest: as they came, in the plan, and in an epoch."""
     shown = ends(np.arange(len(groups.sizes)))
     labels = groups.numbers[shown]
-    came = np.bincount(pool.table("samples")["label"].drop_null(), minlength=labels.max() + 1)
+    came = tally(pool.table("samples")["label"])
     names = shortened(View(pool, []).name_of(pa.array(labels, pa.int32())))
     columns = (
         names,
-        came[labels].tolist(),
+        [came[label] for label in labels.tolist()],
         groups.sizes[shown].tolist(),
         groups.draws[shown].tolist(),
     )

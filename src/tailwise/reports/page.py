@@ -5,6 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tailwise.mapped import spilling
 from tailwise.reports.choices import choices
 from tailwise.reports.cleaning import cleaning
 from tailwise.reports.groups import Groups, galleries
@@ -31,6 +32,7 @@ def templates() -> Environment:
     return made
 
 
+@spilling()
 def page(pool: Snapshot, plan: SavedPlan | None, summary: dict[str, Any], stamp: str) -> str:
     pictures, labels = Pictures(), plan and Groups.of(pool, plan, "label")
     groups = labels

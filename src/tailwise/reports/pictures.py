@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tailwise.errors import TailwiseError
+from tailwise.errors import TailwiseError, notice
 from tailwise.images.framing import within
 from tailwise.progress import progress
-from tailwise.sources.picture_bytes import Picture, read_pictures
+from tailwise.remote import StorageError
+from tailwise.sources.picture_bytes import Picture, read_ahead, read_pictures
 from tailwise.store.view import View
 from tailwise.tasks import prefetch
 
@@ -52,11 +53,15 @@ class Pictures:
         """WebP in base64, or "" for a picture that cannot be had."""
         made, size = [], 0
         with progress("Drawing", len(self._wanted), "pictures") as advance:
-            for text in prefetch(_small, self._wanted.values(), THREADS, 4 * THREADS):
-                if (size := size + len(text)) > MOST_BYTES:
-                    break
-                made.append(text)
-                advance(1)
+            pictures = read_ahead(list(self._wanted.values()))
+            try:
+                for text in prefetch(_small, pictures, THREADS, 4 * THREADS):
+                    if (size := size + len(text)) > MOST_BYTES:
+                        break
+                    made.append(text)
+                    advance(1)
+            except StorageError as error:
+                notice(f"The report lacks pictures. {error}")
         return made
 
 

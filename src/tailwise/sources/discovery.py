@@ -1,42 +1,30 @@
-"""From what the user typed to the sources it names, each with its reader."""
+"""From what the user typed to the sources it names, each with its kind."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from tailwise import remote
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.images.decode import SUFFIXES
-from tailwise.sources import folders, img2dataset, splits, table_files, tables, tars, vector_files
+from tailwise.remote import Place, Remote, is_within
+from tailwise.sources import folders, img2dataset, splits, table_files, vector_files
 from tailwise.sources.further import printable
 from tailwise.sources.patterns import Pattern, expand
-from tailwise.sources.sample import Reading, split_suffix
-from tailwise.sources.settings import Context, ReadSettings
+from tailwise.sources.sample import split_suffix
+from tailwise.sources.settings import ReadSettings
 
 TABLE_SUFFIXES = ("parquet", "csv", "tsv", "jsonl")
 TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
-
-
-class Reader(NamedTuple):
-    survey: Callable[[Path], tuple[int, str]]
-    read: Callable[[Path, Context], Reading]
-
-
-READERS = {
-    "tar": Reader(tars.survey, tars.read),
-    "folder": Reader(folders.survey, folders.read),
-    "table": Reader(tars.survey, tables.read),
-    "vectors": Reader(tars.survey, vector_files.read),
-}
 
 
 @dataclass(frozen=True)
 class Found:
     """A source, by its real path. It is not `wanted` if its name puts it in another split."""
 
-    path: Path
+    path: Place
     kind: str
     wanted: bool = True
 
@@ -45,11 +33,12 @@ def discover(
     patterns: Iterable[Pattern], pool: Path, settings: ReadSettings | None = None
 ) -> list[Found]:
     """Each source once, in the order given. Raises before anything is written."""
-    settings = settings or ReadSettings()
+    settings, inside = settings or ReadSettings(), pool.resolve()
+    remote.forget()
     found: dict[Found, Path] = {}  # with the paths as typed, since links may hide their names
     for path in (path for pattern in patterns for path in expand(os.fspath(pattern))):
         require(
-            not pool.resolve().is_relative_to(path.resolve()),
+            not is_within(inside, path.resolve()),
             f"The pool {pool} would lie inside the source {path}, and sources are never "
             "written to. Name a folder outside it with --pool.",
         )
@@ -59,9 +48,9 @@ def discover(
             f"{path} holds a train split too. Name the splits to exclude, as in {path}/test.",
         )
         for own, kind in _in_folder(path, settings) if path.is_dir() else [(path, _kind(path))]:
-            name = str(own.resolve())
+            name = str(real := own.resolve())
             require(printable(name) == name, f"{printable(name)} is not a UTF-8 path. Rename it.")
-            found.setdefault(Found(Path(name), kind), Path(os.path.abspath(own)))
+            found.setdefault(Found(real, kind), _as_typed(own))
     stems = [(source.kind, path.with_suffix("")) for source, path in found.items()]
     beside = {f"{stem}.parquet" for kind, stem in stems if kind != "table"}
     beside |= {f"{stem}{img2dataset.STATS}" for _, stem in stems}
@@ -70,7 +59,11 @@ def discover(
     )
 
 
-def _kind(path: Path) -> str:
+def _as_typed(path: Place) -> Path:
+    return Path("/", path.url) if isinstance(path, Remote) else Path(os.path.abspath(path))
+
+
+def _kind(path: Place) -> str:
     require(
         split_suffix(path.name)[1] not in SUFFIXES,
         f"{path} is a single picture. Give the folder that holds the pictures.",
@@ -88,7 +81,7 @@ def _kind(path: Path) -> str:
     return "tar" if is_tar else "table"
 
 
-def _in_folder(folder: Path, settings: ReadSettings) -> list[tuple[Path, str]]:
+def _in_folder(folder: Place, settings: ReadSettings) -> list[tuple[Place, str]]:
     """Its tars or its pictures, whichever are more, or else its tables."""
     shards, listings, suffixes = [], [], set()
     pictures: Counter[str] = Counter()  # by folder
@@ -143,13 +136,13 @@ def _in_split(found: dict[Found, Path], wanted: str) -> list[Found]:
     )
     for source in list(unread)[:1]:
         notice(
-            f"{len(unread):,} sources, such as {found[source]}, are {splits.left_out(wanted)}: "
+            f"{len(unread):,} sources, such as {source.path}, are {splits.left_out(wanted)}: "
             "unread. --split chooses others."
         )
     return [replace(source, wanted=source not in unread) for source in found]
 
 
-def outermost(found: list[Found], known: set[Path]) -> list[Found]:
+def outermost(found: list[Found], known: set[Place]) -> list[Found]:
     """Let a folder inside another source stand for that source. `known` are the pool's folders."""
     new = {source.path for source in found if source.kind == "folder"} - known
     for inner in known:
@@ -160,8 +153,8 @@ def outermost(found: list[Found], known: set[Path]) -> list[Found]:
             )
     sources, resolved = known | new, []
     for source in found:
-        around = [parent for parent in source.path.parents if parent in sources]
-        if around and source.kind == "folder":
+        above = source.path.parents if source.kind == "folder" else []
+        if around := [parent for parent in above if parent in sources]:
             notice(f"{source.path} is part of the source {around[-1]}, which is read in its place.")
             source = Found(around[-1], "folder")
         resolved.append(source)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailwise.images.decode import SUFFIXES
+from tailwise.remote import Place, Remote
 from tailwise.sources import img2dataset, splits
 from tailwise.sources.further import printable
 from tailwise.sources.sample import (
@@ -16,18 +17,21 @@ from tailwise.sources.sample import (
     Reading,
     Sample,
     describe,
+    each_file,
     field_names,
     locate_file,
+    read_start,
     sidecar_suffixes,
     split_suffix,
     to_table,
-    without_waiting,
 )
 from tailwise.sources.settings import Context, ReadSettings
 
 
-def walk(root: Path) -> Iterator[str]:
+def walk(root: Place) -> Iterator[str]:
     """The visible files below `root`, as relative paths, in order. Links are followed."""
+    if isinstance(root, Remote):
+        return (name for name in root.files() if not HIDDEN.search(name))
 
     def visit(prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
         real = os.path.realpath(root / prefix)
@@ -44,9 +48,12 @@ def walk(root: Path) -> Iterator[str]:
     return visit("", ())
 
 
-def survey(root: Path) -> tuple[int, str]:
+def survey(root: Place) -> tuple[int, str]:
     """The size of all files, and a fingerprint that changes whenever one of them may have."""
     size, digest = 0, hashlib.sha256()
+    if isinstance(root, Remote):
+        digest.update(repr(root.files()).encode())
+        return sum(size for size, _ in root.files().values()), digest.hexdigest()[:32]
     for name in walk(root):
         digest.update(os.fsencode(name))
         with suppress(OSError):  # `read` gives the reason
@@ -56,7 +63,7 @@ def survey(root: Path) -> tuple[int, str]:
     return size, digest.hexdigest()[:32]
 
 
-def read(root: Path, context: Context) -> Reading:
+def read(root: Place, context: Context) -> Reading:
     pictures, notices, settings = [], [], context.settings
     described = sidecar_suffixes(settings)
     sidecars: dict[str, dict[str, str]] = defaultdict(dict)
@@ -79,16 +86,19 @@ def read(root: Path, context: Context) -> Reading:
             + " To use a table of captions, name it as the source." * bool(tables)
         )
 
-    samples, in_splits = [], splits.has_splits(pictures)
-    for name, original in zip(pictures, _originals(root, pictures), strict=True):
-        folders = name.split("/")[in_splits:-1]
+    in_splits = splits.has_splits(pictures)
+    originals = _originals(root, pictures) if isinstance(root, Path) else pictures
+
+    def sample(number: int) -> Sample:
+        folders = (name := pictures[number]).split("/")[in_splits:-1]
         if in_splits and not splits.is_wanted(name.partition("/")[0], settings.split):
-            samples.append(Sample(printable(name), problem=splits.left_out(settings.split)))
-        elif original != name:
-            samples.append(Sample(printable(name), problem="a link to another picture here"))
-        else:
-            texts = sidecars.get(split_suffix(name)[0]) or sidecars.get(name, {})
-            samples.append(_sample(root, name, texts, folders[0] if folders else None, settings))
+            return Sample(printable(name), problem=splits.left_out(settings.split))
+        if originals[number] != name:
+            return Sample(printable(name), problem="a link to another picture here")
+        texts = sidecars.get(split_suffix(name)[0]) or sidecars.get(name, {})
+        return _sample(root, name, texts, folders[0] if folders else None, settings)
+
+    samples = list(each_file(sample, range(len(pictures)), root))
     by_folder = any(s.label in s.key.split("/")[:-1] for s in samples)
     table = to_table(samples + img2dataset.failed(root))
     seen = {split_suffix(name)[1] for name in pictures}.union(others, *sidecars.values())
@@ -113,14 +123,13 @@ def _originals(root: Path, names: list[str]) -> list[str]:
 
 
 def _sample(
-    root: Path, name: str, sidecars: dict[str, str], folder: str | None, settings: ReadSettings
+    root: Place, name: str, sidecars: dict[str, str], folder: str | None, settings: ReadSettings
 ) -> Sample:
     try:
-        contents = {}
-        for suffix, sidecar in sidecars.items():
-            with open(f"{root}/{sidecar}", "rb", opener=without_waiting) as file:
-                size = os.fstat(file.fileno()).st_size
-                contents[suffix] = file.read(min(size, MAX_SIDECAR_BYTES + 1))
+        contents = {
+            suffix: read_start(f"{root}/{sidecar}", MAX_SIDECAR_BYTES + 1)
+            for suffix, sidecar in sidecars.items()
+        }
         sample = describe(printable(name), contents, settings)
         sample = sample._replace(
             file=os.fsencode(name), label=sample.label or (folder and printable(folder))

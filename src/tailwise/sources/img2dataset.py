@@ -1,10 +1,12 @@
 """What img2dataset leaves beside each shard: its stats, and a table with the failed downloads."""
 
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.compute as pc
 
+from tailwise.remote import Place, Remote
 from tailwise.sources import parquet
 from tailwise.sources.sample import Sample
 
@@ -28,11 +30,16 @@ def is_unfinished(shard: Path) -> bool:
     return True
 
 
-def failed(shard: Path) -> list[Sample]:
+def failed(shard: Place) -> list[Sample]:
     """A dropped sample for each row that the tar or the folder lacks."""
+    if isinstance(shard, Remote):
+        with tempfile.TemporaryDirectory() as folder, suppress(FileNotFoundError):
+            (table := shard.with_suffix(".parquet")).download(Path(folder, table.name))
+            return failed(Path(folder, table.name))
+        return []
     with suppress(OSError, KeyError), parquet.opened(shard.with_suffix(".parquet")) as file:
-        table = file.read(["key", "status"])
-        if shard.stem.isdecimal() and table.num_columns == 2:
-            keys = table["key"].filter(pc.starts_with(table["status"], "failed_to_"))
+        listed = file.read(["key", "status"])
+        if shard.stem.isdecimal() and listed.num_columns == 2:
+            keys = listed["key"].filter(pc.starts_with(listed["status"], "failed_to_"))
             return [Sample(str(key), problem=FAILED) for key in keys.to_pylist()]
     return []

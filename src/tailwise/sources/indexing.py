@@ -3,16 +3,24 @@
 import errno
 import gc
 import hashlib
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from tailwise.sources import img2dataset
-from tailwise.sources.discovery import READERS, Found
-from tailwise.sources.sample import READ_SCHEMA, Reading, to_table
+from tailwise.remote import Place, Remote
+from tailwise.sources import folders, img2dataset, tables, tars, vector_files
+from tailwise.sources.discovery import Found
+from tailwise.sources.sample import READ_SCHEMA, Reading, survey, to_table
 from tailwise.sources.settings import Context, Mistaken
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+FILE_READERS: dict[str, Callable[[Path, Context], Reading]] = {
+    "tar": tars.read,
+    "table": tables.read,
+    "vectors": vector_files.read,
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ def _without_collecting() -> Iterator[None]:
 
 def index(job: Job) -> Indexed | None:
     """None if the source is as it was."""
-    reader, path = READERS[job.found.kind], job.found.path
+    kind, path = job.found.kind, job.found.path
 
     def unread(problem: str, *, mistaken: bool = False) -> Indexed:
         return Indexed(job, Reading(to_table([]), problem, mistaken=mistaken), readable=False)
@@ -58,13 +66,13 @@ def index(job: Job) -> Indexed | None:
     if not job.found.wanted:
         return Indexed(job, Reading(to_table([])))
     try:
-        size, fingerprint = reader.survey(path)
+        size, fingerprint = folders.survey(path) if kind == "folder" else survey(path)
         if fingerprint == job.fingerprint:
             return None
-        if job.found.kind != "table" and img2dataset.is_unfinished(path):
+        if kind != "table" and isinstance(path, Path) and img2dataset.is_unfinished(path):
             return unread(img2dataset.UNFINISHED)
         with _without_collecting():
-            reading = reader.read(path, job.context)
+            reading = _read(path, kind, job.context)
     except Mistaken as error:
         return unread(str(error), mistaken=True)
     except OSError as error:
@@ -79,3 +87,17 @@ def index(job: Job) -> Indexed | None:
     telling = len(sound) and (sound["length"][0].as_py() or sound["captions"][0].as_py())
     contents = digest.hexdigest()[:32] if telling else ""
     return Indexed(job, reading, size, fingerprint if reading.settled else "", contents)
+
+
+def _read(path: Place, kind: str, context: Context) -> Reading:
+    if kind == "folder":
+        return folders.read(path, context)
+    if isinstance(path, Path):
+        return FILE_READERS[kind](path, context)
+    # Headers lie between the pictures, so nearly every byte of a shard is needed.
+    with tempfile.TemporaryDirectory() as folder:
+        for own in {path, *filter(Remote.is_file, [path.with_suffix(".parquet")])}:
+            own.download(Path(folder, own.name))
+        context = replace(context, folder=str(path.parent))
+        reading = FILE_READERS[kind](Path(folder, path.name), context)
+    return replace(reading, notices=[n.replace(folder, str(path.parent)) for n in reading.notices])

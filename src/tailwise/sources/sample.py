@@ -4,17 +4,19 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from tailwise.remote import CONNECTIONS, Place, Remote, is_remote
 from tailwise.sources import further
 from tailwise.sources.further import printable
 from tailwise.sources.settings import ReadSettings
 from tailwise.store.schemas import SCHEMAS
+from tailwise.tasks import local_map
 
 HIDDEN = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$))")
 SIDECARS = frozenset({"txt", "text", "caption", "json", "cls", "label", "class"})
@@ -27,6 +29,8 @@ MAX_CAPTION, MAX_DEPTH = 100_000, 100
 LONG_CAPTION = f"caption has over {MAX_CAPTION:,} characters"
 TOO_DEEP = f"its JSON is nested over {MAX_DEPTH} deep"
 STAMP_BYTES = 512
+
+Name = TypeVar("Name")
 
 
 class Sample(NamedTuple):
@@ -81,6 +85,14 @@ def to_table(samples: list[Sample]) -> pa.Table:
     return table
 
 
+def survey(path: Place) -> tuple[int, str]:
+    """The size, and a fingerprint that changes whenever the file may have."""
+    if isinstance(path, Remote):
+        return path.survey()
+    stat = path.stat()
+    return stat.st_size, f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
 def field_names(samples: pa.Table) -> list[str]:
     return [name.rpartition(":")[0] for name in samples.column_names if ":" in name]
 
@@ -104,12 +116,32 @@ def locate(read: Callable[[int, int], bytes], offset: int, length: int, sample: 
     return Sample._make((*sample[:3], offset, length, stamp(read, offset, length), *sample[6:]))
 
 
+def locate_bytes(data: bytes, sample: Sample) -> Sample:
+    return locate(lambda count, at: data[at : at + count], 0, len(data), sample)
+
+
 def locate_file(path: str, sample: Sample) -> Sample:
+    if is_remote(path):
+        return locate_bytes(read_start(path, MAX_PICTURE_BYTES + 1), sample)
     descriptor = without_waiting(path, os.O_RDONLY)
     try:
         return locate(partial(os.pread, descriptor), 0, os.fstat(descriptor).st_size, sample)
     finally:
         os.close(descriptor)
+
+
+def read_start(path: str, most: int) -> bytes:
+    if is_remote(path):
+        return Remote(path).read(0, most)
+    with open(path, "rb", opener=without_waiting) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, most))
+
+
+def each_file(
+    sample: Callable[[Name], Sample], names: Iterable[Name], root: object
+) -> Iterator[Sample]:
+    """In object storage, many at a time."""
+    return local_map(sample, names, threads=CONNECTIONS if is_remote(root) else 1)
 
 
 def without_waiting(path: str, flags: int) -> int:

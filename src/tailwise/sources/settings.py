@@ -38,13 +38,14 @@ class Context:
 
     `root` is where this source's pictures lay when it was last read. In a pool of given vectors,
     samples may be `bare` of pictures, and `array` names the vectors in an .npz. Pictures
-    without usable offsets are unpacked into `pool`.
+    without usable offsets are unpacked into `pool`. A local copy's original lies in `folder`.
     """
 
     pool: Path
     settings: ReadSettings = field(default_factory=ReadSettings)
     typed: Collection[str] = ()
     root: str | None = None
+    folder: str | None = None
     bare: bool = False
     array: str | None = None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailwise.images.decode import SUFFIXES
+from tailwise.remote import Place, Remote
 from tailwise.sources import annotations, delimited, parquet, roles
 from tailwise.sources.settings import Mistaken, ReadSettings
 
@@ -42,10 +43,12 @@ def load(path: Path, settings: ReadSettings) -> pa.Table:
     return table.replace_schema_metadata({"spelt": ""})
 
 
-def names_files(path: Path) -> bool:
+def names_files(path: Place) -> bool:
     """Whether this is the metadata of a Hugging Face image folder."""
     if not re.fullmatch(r"metadata\.(csv|jsonl|parquet)", path.name.lower()):
         return False
+    if isinstance(path, Remote):
+        return True
     with suppress(OSError, Mistaken):
         if path.suffix.lower() != ".parquet":
             head = "".join(islice(delimited.lines_of(path), delimited.HEADER_WITHIN))

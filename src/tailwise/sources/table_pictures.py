@@ -1,5 +1,6 @@
 """Where the pictures of a table's rows lie: in files, inside it, or nowhere."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,10 @@ from numpy.typing import NDArray
 
 from tailwise.sources import parquet, paths, roles
 from tailwise.sources.sample import (
+    MAX_PICTURE_BYTES,
     Sample,
+    each_file,
+    read_start,
     to_table,
 )
 from tailwise.sources.settings import Context, Mistaken
@@ -75,7 +79,7 @@ def _finder(path: Path, files: Values, context: Context) -> paths.Finder | None:
     finder = paths.find_root(path, probes, context) if probes else None
     if finder or not probes or (context.bare and "images" not in context.typed):
         return finder
-    place = context.settings.images if "images" in context.typed else path.parent
+    place = context.settings.images if "images" in context.typed else context.folder or path.parent
     raise Mistaken(
         ONLY_URLS
         if URL.match(probes[0])
@@ -110,7 +114,8 @@ def _found(files: Values, finder: paths.Finder) -> pa.Table:
     lacking = (Sample(f"row {row + 1}", problem="no picture") for row in blank)
     places = np.asarray(pc.index_in(files, distinct).fill_null(0)).copy()
     places[blank] = len(distinct) + np.arange(len(blank))
-    return pa.concat_tables([_batched(map(finder.sample, names)), _batched(lacking)]).take(places)
+    found = each_file(finder.sample, names, finder.root)
+    return pa.concat_tables([_batched(found), _batched(lacking)]).take(places)
 
 
 def _copied(
@@ -121,7 +126,7 @@ def _copied(
     unpacked: Unpacked,
     context: Context,
 ) -> Iterator[Sample]:
-    finder = paths.Finder(context.settings.images or str(path.parent))
+    finder = paths.Finder(context.settings.images or context.folder or str(path.parent))
     for row, (data, file) in enumerate(parquet.pictures(path, column)):
         sample = Sample((keys and keys[row].as_py()) or file or str(row))
         if unwanted[row : row + 1].any():
@@ -131,7 +136,9 @@ def _copied(
         elif not file or (found := finder.sample(file)).problem:
             yield sample._replace(problem=found.problem if file else "no picture")
         else:
-            yield unpacked.add(Path(finder.root, found.key).read_bytes(), sample)
+            yield unpacked.add(
+                read_start(os.path.join(finder.root, found.key), MAX_PICTURE_BYTES), sample
+            )
 
 
 def bare(keys: Values | None, count: int) -> pa.Table:

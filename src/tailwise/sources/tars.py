@@ -42,12 +42,6 @@ class Group:
         return folder + slash + name.partition(".")[0]
 
 
-def survey(path: Path) -> tuple[int, str]:
-    """The size, and a fingerprint that changes whenever the file may have."""
-    stat = path.stat()
-    return stat.st_size, f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-
-
 def read(path: Path, context: Context) -> Reading:
     with path.open("rb", buffering=0) as file:
         if not (opener := unpacking.opener(file.read(512))):

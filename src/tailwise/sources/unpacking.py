@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tailwise.sources.sample import Sample, locate
+from tailwise.sources.sample import Sample, locate_bytes
 from tailwise.sources.settings import Mistaken
 from tailwise.store.files import UNPACKED, sync_folder
 
@@ -43,7 +43,7 @@ class Unpacked:
         self._size = 0
 
     def add(self, data: bytes, sample: Sample) -> Sample:
-        sample = locate(lambda count, at: data[at : at + count], 0, len(data), sample)
+        sample = locate_bytes(data, sample)
         if sample.problem:
             return sample
         self._file.write(data)

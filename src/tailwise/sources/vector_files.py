@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, require
-from tailwise.sources import delimited, folders, roles, table_files, table_pictures, tables, tars
+from tailwise.sources import delimited, folders, roles, sample, table_files, table_pictures, tables
 from tailwise.sources.patterns import expand
 from tailwise.sources.sample import Reading
 from tailwise.sources.settings import Context, Mistaken, ReadSettings
@@ -102,7 +102,7 @@ class VectorFile:
 
     @property
     def fingerprint(self) -> str:
-        return " ".join(tars.survey(path)[1] for path in (self.image.path, self.listing) if path)
+        return " ".join(sample.survey(path)[1] for path in (self.image.path, self.listing) if path)
 
     def names(self, key_field: str | None) -> pa.Table:
         """Its columns that may hold keys."""
@@ -134,6 +134,7 @@ def find(pattern: str, array: str | None) -> list[VectorFile]:
     """In their natural order."""
     paths: list[Path] = []
     for place in expand(pattern):
+        assert isinstance(place, Path)
         inside = [place / name for name in folders.walk(place)] if place.is_dir() else [place]
         arrays = [path.absolute() for path in inside if path.suffix.lower() in SUFFIXES]
         paths += [p for p in arrays if len(inside) == 1 or not TEXT.search(p.stem.lower())]

@@ -73,7 +73,7 @@ def _enter_sample(ledger: Ledger, results: Iterator[Indexed], limit: int) -> Non
             break
     chosen = np.zeros(count, bool)
     chosen[_spread(count)[:limit]] = True
-    for indexed in sorted(sources, key=lambda indexed: indexed.job.found.path):
+    for indexed in sorted(sources, key=lambda indexed: str(indexed.job.found.path).split("/")):
         mask = np.array(indexed.reading.samples["problem"].is_null(), bool)
         usable = np.flatnonzero(mask)
         mask[usable], chosen = chosen[: len(usable)], chosen[len(usable) :]

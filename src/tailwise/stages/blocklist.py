@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError
+from tailwise.images.decode import UnreadablePicture
+from tailwise.remote import place
 from tailwise.sources.picture_bytes import Picture, Roots, SourceError, pictures_of
 from tailwise.store import fields, uids
 from tailwise.store.files import STREAM, UNPACKED
@@ -49,21 +49,21 @@ class Blocklist:
         found = np.zeros(len(samples), bool)
         for start in range(0, len(samples) if self.digests else 0, BATCH):
             some, own = samples[start : start + BATCH], found[start : start + BATCH]
-            places = some.select(["length", "stamp"]).to_pydict().values()
+            marks = some.select(["length", "stamp"]).to_pydict().values()
             own |= [digest("source", n) in self.digests for n in some["source"].to_pylist()]
             for names in _names(some):
                 own |= [name in self.digests for name in names]
-            for i, place in enumerate(zip(*places, strict=True)):
-                if not own[i] and digest("stamp", *place) in self.digests:
+            for i, mark in enumerate(zip(*marks, strict=True)):
+                if not own[i] and digest("stamp", *mark) in self.digests:
                     (picture,) = pictures_of(some[i : i + 1], roots)
-                    known = {_content(picture), digest("unread", *place)}
+                    known = {_content(picture), digest("unread", *mark)}
                     own[i] = not known.isdisjoint(self.digests)
         return found
 
     def applied(self, samples: pa.Table, path: str, root: str) -> pa.Table:
         """A source's samples as they may enter the pool."""
         roots = dict.fromkeys(samples["source"][:1].to_pylist(), root)
-        inside = any(digest("folder", folder) in self.digests for folder in Path(path).parents)
+        inside = any(digest("folder", folder) in self.digests for folder in place(path).parents)
         if not len(rows := np.flatnonzero(self.matches(samples, roots) | inside)):
             return samples
         self.wipe(pictures_of(samples.take(rows), roots))
@@ -105,6 +105,6 @@ def _names(samples: pa.Table) -> Iterator[list[bytes | None]]:
 
 
 def _content(picture: Picture) -> bytes:
-    with suppress(TailwiseError):
+    with suppress(SourceError, UnreadablePicture):
         return digest("name", hashlib.sha256(replace(picture, problem=None)()).hexdigest())
     return digest("unread", picture.length, picture.stamp)

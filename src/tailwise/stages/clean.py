@@ -10,8 +10,9 @@ from tailwise.errors import TailwiseError, notice, require
 from tailwise.models.loaded import Models
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, resolved
 from tailwise.stages import embed, recaption, vote
+from tailwise.store.selecting import rows_where
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.stored import first, floats, mask
+from tailwise.store.stored import Mask, first, floats, mask
 from tailwise.store.view import View, scan
 from tailwise.store.writer import Writer
 from tailwise.tasks import Map, local_map
@@ -59,17 +60,18 @@ def clean(
     fewest: int | None = None,
     rebuild: bool = False,
     run: Map = local_map,
+    search: Map = local_map,
 ) -> None:
     """Decide on the rows from `start` on, by the recorded settings.
 
     With `fewest`, δ waits until that many captions have come. With `rebuild`, the captions of
-    other captioners are replaced.
+    other captioners are replaced. `run` is for the models, and `search` for the vote.
     """
     settings = recorded(writer.now)
     if not settings.clean:
         return
     if settings.wrong_labels != "keep":
-        vote.vote(writer)
+        vote.vote(writer, search)
     pool = writer.now
     if not pool.column("fits").made_by:
         if not pool.column("votes").files:
@@ -78,7 +80,7 @@ def clean(
     if pool.delta is None:
         if not any(np.any(view.usable & view.unchecked) for view in scan(pool)):
             return  # labelled pictures without captions need no δ
-        rows = np.concatenate([_scored(view) for view in scan(pool)])
+        rows = rows_where(pool, _scored)
         if fewest and len(rows) < fewest:
             return
         column = pool.column("clean")
@@ -90,12 +92,12 @@ def clean(
         "The captions' vectors come from --embeddings, so no model can check a new caption. "
         "Give --captioner none to drop the misfits, or --pair-encoder NAME --rebuild.",
     )
-    recaption.check(writer, models)
+    recaption.check(writer, models, run)
     recaption.recaption(writer, settings, models, start=start, rebuild=rebuild, run=run)
 
 
-def _scored(view: View) -> np.ndarray[Any, Any]:
-    return view.rows[view.usable & mask(view.field("fits", "score").is_valid())]
+def _scored(view: View) -> Mask:
+    return view.usable & mask(view.field("fits", "score").is_valid())
 
 
 def _derive(pool: Snapshot, rows: np.ndarray[Any, Any]) -> dict[str, Any]:

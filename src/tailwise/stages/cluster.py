@@ -3,16 +3,15 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from tailwise.errors import require
 from tailwise.stages import score
 from tailwise.stages.embed import require_vectors
+from tailwise.store.selecting import rows_where
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import scan
+from tailwise.store.stored import Mask
+from tailwise.store.view import View
 from tailwise.store.writer import Writer
-from tailwise.tasks import Map, local_map
-from tailwise.vectors.settings import MEMORY_GIB, ClusterSettings, Compute, default_k
+from tailwise.vectors.settings import ClusterSettings, Compute, default_k
 
 REFIT_AT_GROWTH = 2
 
@@ -38,9 +37,7 @@ def cluster(
     settings: ClusterSettings,
     *,
     refit: bool = False,
-    device: str | None = None,
-    memory: float | None = None,
-    run: Map = local_map,
+    compute: Compute,
 ) -> None:
     """New rows join the clusters that there are. A changed setting, or `refit`, fits them anew."""
     pool, column = writer.now, writer.now.column("cluster")
@@ -67,29 +64,28 @@ def cluster(
 
     from tailwise.stages.cluster_fit import ClusterFit  # torch takes over a second
 
-    kept, lacking = [], []
-    for view in scan(pool):
-        ready = view.usable & ~view.dropped & ~view.pending
-        kept.append(ready)
-        lacking.append(ready & (view.numbers("cluster") < 0))
-    samples = int(sum(map(np.sum, kept)))
+    rows = rows_where(pool, _is_ready)
+    samples = len(rows)
     require(
         samples,
         f"All samples in {pool.root} are dropped or pending. `tailwise status` gives the reasons.",
     )
-    work = ClusterFit(writer, Compute(device=device, memory=memory or MEMORY_GIB, run=run))
+    work = ClusterFit(writer, compute)
     facts = {"rules": rules, "inputs": inputs, "samples": samples, "finished": False}
     if fitted and has_k(samples):
-        rows = np.flatnonzero(np.concatenate(lacking))
+        rows = rows_where(pool, lambda view: _is_ready(view) & (view.numbers("cluster") < 0))
         if grown:
             work.grow(rows, before, facts)
     else:
-        rows = np.flatnonzero(np.concatenate(kept))
         whole = inputs["image"] == pool.rows and not pool.is_quick_look
         k = settings.clusters or default_k(samples)
         facts["settings"] = asdict(replace(settings, clusters=k) if whole else settings)
         work.fit(rows, settings, facts, kept_k=settings.clusters == before.clusters)
     work.assign(rows)
+
+
+def _is_ready(view: View) -> Mask:
+    return view.usable & ~view.dropped & ~view.pending
 
 
 def _rules(pool: Snapshot, settings: ClusterSettings) -> dict[str, Any]:

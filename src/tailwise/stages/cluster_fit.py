@@ -18,7 +18,7 @@ from tailwise.vectors.kernels import Floats, Ints
 from tailwise.vectors.rows import Matrix, UnitRows
 from tailwise.vectors.settings import ClusterSettings, Compute, default_k
 
-RECENT_ROWS = 2**13
+RECENT_ROWS, COMMIT_ROWS = 2**13, 2**18
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,23 @@ class ClusterFit:
     def assign(self, rows: Ints) -> None:
         writer, (vectors, centroids) = self.writer, as_fitted(self.writer.now, rows)
         with progress("Assigning", len(rows), "samples") as advance:
+            start, found = 0, []
             for span, clusters in kmeans.assign(vectors, centroids, self.compute):
-                writer.commit({"cluster": writer.filled("cluster", rows[span], clusters)})
+                found.append(clusters)
+                if span.stop - start >= COMMIT_ROWS or span.stop == len(rows):
+                    own, values = rows[start : span.stop], np.concatenate(found)
+                    writer.commit({"cluster": writer.filled("cluster", own, values)})
+                    start, found = span.stop, []
                 advance(len(clusters))
         column = writer.now.column("cluster")
         writer.commit({"cluster": replace(column, made_by=column.made_by | {"finished": True})})
         merge = column.made_by["settings"]["merge"]
-        clustering.check_balance(np.asarray(writer.now.array("cluster")), merge)
+        parts = writer.now.array("cluster").parts
+        sizes = sum(np.bincount(part[part >= 0], minlength=len(centroids)) for part in parts)
+        clustering.check_balance(np.asarray(sizes), merge)
 
 
-def as_fitted(pool: Snapshot, rows: Ints) -> tuple[UnitRows, Floats]:
+def as_fitted(pool: Snapshot, rows: Ints | None = None) -> tuple[UnitRows, Floats]:
     """These rows as the fit saw them, and the centroids."""
     column = pool.column("cluster")
     arrays = {name: pool.file(file).copy() for name, file in column.files.items()}

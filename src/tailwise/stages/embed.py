@@ -84,9 +84,11 @@ def embed(
     edges = sorted(
         {pool.rows, *(pool.column(name).rows for name in ["image", "fits"][: 1 + bool(pair)])}
     )
-    size = CPU_PART_ROWS if encoder.device.type == "cpu" else GPU_PART_ROWS
+    size = (
+        CPU_PART_ROWS if encoder.device.type == "cpu" and not models.gpu_workers else GPU_PART_ROWS
+    )
     wanted = [span for start, stop in pairwise(edges) for span in spans(start, stop, size)]
-    with progress("Embedding", pool.rows, "samples", edges[0]) as advance:
+    with writer.lending(), progress("Embedding", pool.rows, "samples", edges[0]) as advance:
         for span, parts in zip(wanted, run(EmbedTask(pool, models), wanted), strict=True):
             writer.commit({name: writer.extended(name, part) for name, part in parts.items()})
             advance(span.stop - span.start)

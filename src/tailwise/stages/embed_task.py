@@ -20,7 +20,7 @@ from tailwise.models.loaded import Models
 from tailwise.models.pairs import PairEncoder
 from tailwise.models.settings import EmbedSettings
 from tailwise.models.vision import VisionEncoder
-from tailwise.sources.picture_bytes import Picture, read_pictures
+from tailwise.sources.picture_bytes import Picture, fetch, read_pictures
 from tailwise.store.files import write_part
 from tailwise.store.manifest import Part
 from tailwise.store.schemas import SCHEMAS
@@ -104,6 +104,7 @@ def _encode(view: View, encoders: list[VisionEncoder]) -> tuple[list[Halves], Pr
     results: list[list[torch.Tensor]] = [[] for _ in encoders]
     with one_core_per_thread() as cores:
         if device.type == "cpu":
+            fetch([readers[i] for i in wanted])  # its batches are too small to merge reads
             done = prefetch(lambda which: encoded(frames(which)), batches, cores, ahead=2 * cores)
         else:
             done = map(encoded, _ahead(frames, batches, device, cores))
@@ -125,13 +126,14 @@ def _encode(view: View, encoders: list[VisionEncoder]) -> tuple[list[Halves], Pr
 
 def _frames(readers: list[Picture], framings: list[Framing], which: list[int]) -> Frames:
     frames, unread = [], {}
-    for i in which:
-        try:
-            frames.append(framed(readers[i](), framings))
-        except UnreadablePicture as error:
-            unread[i] = str(error)
-        except TailwiseError as error:  # raised in a worker, it would come with a traceback
-            return [], {}, error
+    try:
+        for i, read in zip(which, fetch([readers[i] for i in which]), strict=True):
+            try:
+                frames.append(framed(read(), framings))
+            except UnreadablePicture as error:
+                unread[i] = str(error)
+    except TailwiseError as error:  # raised in a worker, it would come with a traceback
+        return [], {}, error
     return [torch.from_numpy(np.stack(own)) for own in zip(*frames, strict=True)], unread, None
 
 

@@ -4,16 +4,19 @@ Those sets form a small pool of their own inside the pool, so they are read, emb
 like any source, and later data is checked against them even if they are gone.
 """
 
-import os
 import shutil
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.models.loaded import Models
 from tailwise.progress import progress
+from tailwise.remote import place
 from tailwise.sources.discovery import Found
 from tailwise.sources.splits import HELD_OUT
 from tailwise.stages import embed
@@ -23,7 +26,10 @@ from tailwise.store.schemas import SCHEMAS
 from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
 from tailwise.store.view import View
 from tailwise.store.writer import Writer, writing
-from tailwise.tasks import spans
+from tailwise.tasks import Map, spans
+
+if TYPE_CHECKING:
+    from tailwise.vectors.rows import UnitRows
 
 PART_ROWS = 2**15
 
@@ -51,13 +57,14 @@ def require_sets(pool: Snapshot) -> None:
     if pool.column("matches").made_by:
         for path in Snapshot.open(pool.root / EXCLUDED_FOLDER).roots:
             require(
-                os.path.exists(path),
+                place(path).exists(),
                 f"The evaluation set {path} must be embedded again, and is missing. Put it back, "
                 "name its new place with --exclude, or forget all sets with --exclude none.",
             )
 
 
-def exclude(writer: Writer, cosine: float, models: Models) -> None:
+def exclude(writer: Writer, cosine: float, models: Models, run: Map, search: Map) -> None:
+    """`run` is for the encoder, and `search` for the matching."""
     pool, column = writer.now, writer.now.column("matches")
     if not column.made_by:
         return
@@ -73,10 +80,9 @@ def exclude(writer: Writer, cosine: float, models: Models) -> None:
     if column.rows == pool.column("image").rows:
         return
 
-    from tailwise.vectors.matching import match  # torch takes over a second
-    from tailwise.vectors.rows import UnitRows
+    from tailwise.vectors.rows import UnitRows  # torch takes over a second
 
-    sets = _embedded(pool, models)
+    sets = _embedded(pool, models, run)
     among = np.flatnonzero(View(sets).readable)
     if not len(among):
         enlist(writer, [], cosine)
@@ -85,16 +91,22 @@ def exclude(writer: Writer, cosine: float, models: Models) -> None:
         notice(f"{unread:,} of the pictures to exclude are unreadable, so nothing matches them.")
     ours, theirs = UnitRows(pool.array("image")), UnitRows(sets.array("image"))
     with progress("Matching", len(ours), "samples", column.rows) as advance:
-        for span in spans(column.rows, len(ours), PART_ROWS):
-            found, matched = match(ours.read(span), theirs, among, cosine)
-            table = pa.table(
-                [found.ids[:, 0], found.cosines[:, 0], matched], schema=SCHEMAS["matches"]
-            )
+        task = partial(_matches, ours, theirs, among, cosine)
+        for table in search(task, spans(column.rows, len(ours), PART_ROWS)):
             writer.commit({"matches": writer.appended("matches", table)})
             advance(len(table))
 
 
-def _embedded(pool: Snapshot, models: Models) -> Snapshot:
+def _matches(
+    ours: "UnitRows", theirs: "UnitRows", among: NDArray[np.int64], cosine: float, span: slice
+) -> pa.Table:
+    from tailwise.vectors.matching import match
+
+    found, matched = match(ours.read(span), theirs, among, cosine)
+    return pa.table([found.ids[:, 0], found.cosines[:, 0], matched], schema=SCHEMAS["matches"])
+
+
+def _embedded(pool: Snapshot, models: Models, run: Map) -> Snapshot:
     """The evaluation sets, with vectors from the very encoder that made the pool's."""
     made_by = pool.column("image").made_by
     with writing(pool.root / EXCLUDED_FOLDER) as inner:
@@ -102,5 +114,5 @@ def _embedded(pool: Snapshot, models: Models) -> Snapshot:
             require_sets(pool)
             inner.commit({"image": Column(made_by=made_by), "pictures": Column()})
         inner.commit({"image": replace(inner.now.column("image"), made_by=made_by)})
-        embed.embed(inner, embed.recorded(pool), models=models)
+        embed.embed(inner, embed.recorded(pool), models=models, run=run)
         return inner.now

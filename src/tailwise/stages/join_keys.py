@@ -33,7 +33,7 @@ def common_form(pool: Snapshot, names: pa.Table, rows: NDArray[np.int64]) -> tup
 def _forms(pool: Snapshot, names: pa.Table) -> Iterator[tuple[Values, Values]]:
     keys = pool.table("samples")["key"]
     if "uid" in names.column_names and uids.has_field(pool):
-        yield uids.of_pool(pool), uids.parsed(names["uid"])
+        yield uids.of_rows(pool, slice(None)), uids.parsed(names["uid"])
     for own in (names[role] for role in ("key", "path") if role in names.column_names):
         yield keys, own
         yield _whole_paths(pool), (paths := pc.replace_substring(own, "\\", "/"))

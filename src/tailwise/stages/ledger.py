@@ -1,10 +1,8 @@
 """The pool's record of its sources: which are known, what in them is new, and what is gone."""
 
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, notice
 from tailwise.models.settings import EmbedSettings
+from tailwise.remote import is_within, place
 from tailwise.sources.discovery import Found, outermost
 from tailwise.sources.indexing import Indexed, Job, index
 from tailwise.sources.sample import Reading, to_table
@@ -50,7 +49,7 @@ class Source:
 
     @property
     def found(self) -> Found:
-        return Found(Path(self.path), self.kind)
+        return Found(place(self.path), self.kind)
 
 
 def recorded(pool: Snapshot) -> ReadSettings:
@@ -84,10 +83,10 @@ class Ledger:
         """What to read: the sources named, and any that were missing and are back."""
         held = {source.path for source in self._sources if source.ranges and "split" in typed}
         found = [source for source in found if source.wanted or str(source.path) in held]
-        folders = {Path(s.path) for s in self._sources if s.kind == "folder" and s.ranges}
+        folders = {place(s.path) for s in self._sources if s.kind == "folder" and s.ranges}
         lost = [s for s in self._sources if s.problem == MISSING and s.kind != STREAM]
         back = dict.fromkeys(source.found for source in lost if self._is_there(source))
-        wanted = dict.fromkeys([*outermost(found, set(filter(Path.exists, folders))), *back])
+        wanted = dict.fromkeys([*outermost(found, {f for f in folders if f.exists()}), *back])
         self._settings, self._vectors = replace(self._settings, **typed), vectors
         unnamed = back.keys() - set(found)
         jobs = [self._job(source, {} if source in unnamed else typed) for source in wanted]
@@ -117,7 +116,7 @@ class Ledger:
     def _is_there(self, source: Source) -> bool:
         """Whether its pictures are. Rows that have none need nothing of their source."""
         bare = source.kind in ("table", "vectors") and not source.root
-        return bare or os.path.exists(self._writer.root / source.place)
+        return bare or place(self._writer.now.place(source.place)).exists()
 
     def enter(self, indexed: Indexed, chosen: NDArray[np.bool_] | None = None) -> None:
         """Take in what is new in a source: all of it, or what is `chosen`."""
@@ -140,9 +139,8 @@ class Ledger:
 
     def _note_overlap(self, source: Source, before: Source) -> None:
         if source.root and source.root != before.root:
-            root = Path(source.root)
-            for other in (Path(s.path) for s in self._sources if s.kind == "folder" and s.ranges):
-                if root.is_relative_to(other) or other.is_relative_to(root):
+            for other in (s.path for s in self._sources if s.kind == "folder" and s.ranges):
+                if is_within(source.root, other) or is_within(other, source.root):
                     notice(
                         f"{source.path} may name pictures that the pool has from {other}. Those "
                         "would be in it twice: use a new pool, or --duplicates drop."
@@ -185,7 +183,7 @@ class Ledger:
         samples = samples.set_column(samples.schema.get_field_index("label"), "label", labels)
         samples = samples.add_column(0, "source", pa.array(np.full(len(samples), number, np.int32)))
         source = self._sources[number]
-        return self._blocklist.applied(samples, source.path, str(self._writer.root / source.place))
+        return self._blocklist.applied(samples, source.path, self._writer.now.place(source.place))
 
     def _take(self, number: int, reading: Reading, chosen: NDArray[np.bool_] | None) -> None:
         source, samples = self._sources[number], self._numbered(number, reading)

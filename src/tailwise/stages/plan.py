@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 
 from tailwise.errors import notice, require
 from tailwise.filters import choice, subset
+from tailwise.mapped import blocks, scratch
 from tailwise.plans import selections
 from tailwise.plans.implied import resolved
 from tailwise.plans.plan import Plan
 from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSettings
+from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
+from tailwise.stages.pieces import with_pieces
 from tailwise.store.gains import gain
 from tailwise.store.plans import SavedPlan, write_version
+from tailwise.store.selecting import mask_where
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import floats
 from tailwise.store.view import View, scan
@@ -55,6 +59,10 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     pool, by_gain = writer.now, asked.method in BY_GAIN
     require(pool.rows, f"{pool.root} has no samples. Add some with `tailwise add SOURCE`.")
     settings = replace(asked, method=_best_method(pool)) if asked.method == "auto" else asked
+    if settings.order == "auto":
+        settings = replace(
+            settings, order="shards" if any(map(is_remote, pool.roots)) else "shuffle"
+        )
     require(
         settings.method not in BY_CLUSTER or cluster.is_finished(pool),
         f"{pool.root} has no clusters yet. Run `tailwise curate`, or use --method classes or "
@@ -67,7 +75,8 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     listing = settings.subset and subset.digest(settings.subset)
     if name in pool.manifest.plans:
         newest = SavedPlan(pool, name)
-        same = newest.facts["asked"] == asdict(asked) and newest.facts.get("subset") == listing
+        same = recorded(pool, name) == asked and newest.facts.get("subset") == listing
+        same &= (newest.settings.order == "shards") == (settings.order == "shards")
         if same and is_current(pool, newest):
             return
     if cluster.recorded(pool).merge:  # their sizes say little about how lopsided the pool is
@@ -80,10 +89,10 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
 
     passing, by_score = None, settings.method == "top-score"
     if settings.filters:
-        usable = np.concatenate([~view.dropped & ~view.held_back for view in scan(pool)])
+        usable = mask_where(pool, lambda view: ~view.dropped & ~view.held_back)
         passing = choice.passing(pool, settings, usable) if usable.any() else None
-    strata = np.empty(pool.rows, np.int32)
-    gains = np.empty(pool.rows if by_gain or by_score else 0, np.float32)
+    strata = scratch(pool.rows, np.int32)
+    gains = scratch(pool.rows if by_gain or by_score else 0, np.float32)
     names = [
         "filtered",
         "left_out",
@@ -114,13 +123,15 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
         bare = np.asarray(view.samples["length"]) == 0
         counts["without_picture"] += int(np.sum(drawn & bare))
         counts["unopened"] += int(np.sum(drawn & ~bare & ~view.reached("pictures")))
-    _tell(counts, settings, bool((strata >= 0).any()))
+    _tell(counts, settings, bool(strata.max() >= 0))
     if by_gain:
         made = Plan.by_gain(gains, strata if settings.method in BY_CLUSTER else None, settings)
     elif settings.method in SELECTIONS:
         made = _selection(pool, strata, gains, settings)
     else:
         made = Plan.from_strata(strata, settings)
+    if settings.order == "shards":
+        made.strata = with_pieces(made.strata, pool)
     facts = counts | {"inputs": _inputs(pool, settings), "subset": listing, "asked": asdict(asked)}
     writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
 
@@ -139,18 +150,17 @@ def _best_method(pool: Snapshot) -> str:
 def _selection(
     pool: Snapshot, clusters: NDArray[np.int32], scores: NDArray[np.float32], settings: PlanSettings
 ) -> Plan:
-    rows = np.flatnonzero(clusters >= 0)
-    settings = resolved(settings, np.array([len(rows)]))
-    total = settings.epoch_length(len(rows))
+    count = sum(int(np.sum(clusters[span] >= 0)) for span in blocks(len(clusters)))
+    settings = resolved(settings, np.array([count]))
+    total = settings.epoch_length(count)
     if settings.method == "top-score":
         return Plan.of(*selections.top_score(scores, total), settings)
 
     from tailwise.stages.cluster_fit import as_fitted  # torch takes over a second
     from tailwise.vectors.spread import spread
 
-    vectors, centroids = as_fitted(pool, rows)
-    distances = np.full(len(clusters), np.nan, np.float32)
-    distances[rows], gaps = spread(vectors, clusters[rows], centroids)
+    vectors, centroids = as_fitted(pool)
+    distances, gaps = spread(vectors, clusters, centroids)
     return Plan.of(*selections.density(clusters, distances, gaps, total), settings)
 
 

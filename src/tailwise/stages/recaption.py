@@ -17,21 +17,21 @@ from tailwise.errors import TailwiseError, notice
 from tailwise.images.framing import within
 from tailwise.models.captions import PICTURE_SIDE, Failed, plain
 from tailwise.models.loaded import Models
-from tailwise.models.settings import NO_CAPTIONER, CleanSettings
+from tailwise.models.settings import NO_CAPTIONER, CleanSettings, is_server
 from tailwise.progress import WORTH_A_LINE, duration, progress
-from tailwise.sources.picture_bytes import read_pictures
+from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.manifest import Column
 from tailwise.store.schemas import SCHEMAS
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import View, scan
 from tailwise.store.writer import Writer
-from tailwise.tasks import Map, spans
+from tailwise.tasks import Map, local_map, spans
 
 if TYPE_CHECKING:
     from PIL import Image
 
 BATCHES_IN_PART = 4
-CHECK_ROWS = 2**13
+CHECK_ROWS = 2**11
 
 Rows = NDArray[np.int64]
 
@@ -46,7 +46,7 @@ class CaptionTask:
     def __call__(self, rows: Rows) -> tuple[Rows, list[str | Failed], bool]:
         """The rows, their captions, and whether the captioner has given up."""
         captioner = self.models.captioner(self.settings, self.revision)
-        readers = read_pictures(View(self.pool, rows))
+        readers = fetch(read_pictures(View(self.pool, rows)))
 
         def picture(i: int) -> "Image.Image":
             return within(readers[i](), PICTURE_SIDE)
@@ -90,7 +90,9 @@ def recaption(
         outdated = View(pool, _by_others(pool, author))
         waiting.append(outdated.rows[outdated.misfit & outdated.usable])
     task = CaptionTask(pool, settings, captioner.revision, models)
-    _caption(writer, task, np.sort(np.concatenate(waiting)), captioner.at_once, author, run)
+    asking = local_map if is_server(settings.captioner) else run  # its key and its limit stay here
+    _caption(writer, task, np.sort(np.concatenate(waiting)), captioner.at_once, author, asking)
+    check(writer, models, run)
 
 
 def _caption(
@@ -105,7 +107,6 @@ def _caption(
             answered = np.array([isinstance(caption, str) for caption in captions])
             if answered.any():
                 _keep(writer, rows[answered], [c for c in captions if isinstance(c, str)], author)
-                check(writer, task.models)
             done += int(answered.sum())
             if gave_up:
                 break
@@ -129,18 +130,22 @@ def _tell_failure(count: int, settings: CleanSettings, cause: str) -> None:
     )
 
 
-def check(writer: Writer, models: Models) -> None:
+def check(writer: Writer, models: Models, run: Map) -> None:
     """Score the new captions that the pair encoder has yet to see."""
     pool = writer.now
-    for span in spans(pool.column("refits").rows, pool.column("recaptions").rows, CHECK_ROWS):
-        from tailwise.stages.embed_task import pair_encoder, score_captions  # imports torch
+    if parts := spans(pool.column("refits").rows, pool.column("recaptions").rows, CHECK_ROWS):
+        for values in run(partial(_checked, pool, models), parts):
+            writer.commit({name: writer.appended(name, value) for name, value in values.items()})
 
-        rows, captions, _ = pool.table("recaptions")[span].to_pydict().values()
-        pictures = pool.array("pair_image")[rows]
-        vectors, scores = score_captions(pair_encoder(pool, models), pictures, captions)
-        scores[[not caption for caption in captions]] = -2  # below any δ
-        values = {"new_text": vectors, "refits": pa.table([scores], schema=SCHEMAS["refits"])}
-        writer.commit({name: writer.appended(name, value) for name, value in values.items()})
+
+def _checked(pool: Snapshot, models: Models, span: slice) -> dict[str, Any]:
+    from tailwise.stages.embed_task import pair_encoder, score_captions  # imports torch
+
+    rows, captions, _ = pool.table("recaptions")[span].to_pydict().values()
+    pictures = pool.array("pair_image")[rows]
+    vectors, scores = score_captions(pair_encoder(pool, models), pictures, captions)
+    scores[[not caption for caption in captions]] = -2  # below any δ
+    return {"new_text": vectors, "refits": pa.table([scores], schema=SCHEMAS["refits"])}
 
 
 def _newest_first(rows: Rows, at_once: int) -> Iterator[Rows]:

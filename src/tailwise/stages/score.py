@@ -10,17 +10,18 @@ from tailwise.progress import progress
 from tailwise.stages.embed import SCORES
 from tailwise.store.gains import KINDS
 from tailwise.store.manifest import Column
+from tailwise.store.selecting import rows_where
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import take
-from tailwise.store.stored import floats
-from tailwise.store.view import scan
+from tailwise.store.stored import Mask, floats
+from tailwise.store.view import View, scan
 from tailwise.store.writer import Writer
-from tailwise.vectors.settings import ScoreSettings
+from tailwise.vectors.settings import Compute, ScoreSettings
 
 if TYPE_CHECKING:
     from tailwise.stages.searches import Searches
 
-PART_ROWS = 2**18
+PART_ROWS, MOST_PART_ROWS = 2**18, 2**22
 PARTS_IN_POOL = 16  # a large pool takes larger parts, because each one saves the index
 
 
@@ -53,8 +54,8 @@ def record(writer: Writer, settings: ScoreSettings) -> None:
 class Scorer:
     """Keeps the indexes open from one update to the next."""
 
-    def __init__(self, writer: Writer, device: str | None = None) -> None:
-        self._writer, self._device = writer, device
+    def __init__(self, writer: Writer, compute: Compute) -> None:
+        self._writer, self._compute = writer, compute
         self._searches: Searches | None = None
 
     def update(self, *, save: bool) -> None:
@@ -66,8 +67,9 @@ class Scorer:
             rows, settled = self._unscored()
             with progress("Scoring", len(rows), "samples") as advance:
                 while len(rows):
-                    size = max(PART_ROWS, writer.now.column("gains").rows // PARTS_IN_POOL)
-                    self._score(rows[:size])
+                    scored = writer.now.column("gains").rows
+                    size = min(max(PART_ROWS, scored // PARTS_IN_POOL), MOST_PART_ROWS)
+                    self._score(np.array(rows[:size]))
                     advance(len(rows[:size]))
                     if len(rows := rows[size:]):
                         self.save()
@@ -92,17 +94,19 @@ class Scorer:
         settled = made_by.get("settled", 0) if losses_seen and not stale else 0
         self._commit(rules=_rules(pool), losses=pool.extent()["losses"], settled=settled)
 
-        rows, undecided = [np.empty(0, np.int64)], [pool.rows]
-        for view in scan(pool, settled):
-            rows.append(view.rows[view.accepted & (view.arrival < 0)])
-            undecided += view.rows[~view.accepted & ~view.dropped][:1].tolist()
-        return np.concatenate(rows), min(undecided)
+        undecided = [pool.rows]
+
+        def unscored(view: View) -> Mask:
+            undecided.extend(view.rows[~view.accepted & ~view.dropped][:1].tolist())
+            return view.accepted & (view.arrival < 0)
+
+        return rows_where(pool, unscored, settled), min(undecided)
 
     def _score(self, rows: np.ndarray[Any, Any]) -> None:
         from tailwise.stages.searches import Searches  # torch takes over a second
 
         writer = self._writer
-        self._searches = self._searches or Searches(writer.now, recorded(writer.now), self._device)
+        self._searches = self._searches or Searches(writer.now, recorded(writer.now), self._compute)
         arrivals = writer.now.column("gains").rows + np.arange(len(rows))
         gains = self._searches.add(writer.now, rows)
         columns = {"gains": writer.appended("gains", gains)}

@@ -15,7 +15,7 @@ from tailwise.store.view import View
 from tailwise.vectors.gain import entropy_gains, find_originals, open_index
 from tailwise.vectors.kernels import Ints
 from tailwise.vectors.rows import UnitRows
-from tailwise.vectors.settings import ScoreSettings
+from tailwise.vectors.settings import Compute, ScoreSettings
 
 
 class Searches:
@@ -24,14 +24,14 @@ class Searches:
     They know a row by its arrival: its place in the column `accepted`.
     """
 
-    def __init__(self, pool: Snapshot, settings: ScoreSettings, device: str | None) -> None:
+    def __init__(self, pool: Snapshot, settings: ScoreSettings, compute: Compute) -> None:
         self._settings, self._indexes = settings, {}
         column, order = pool.column("score"), _order(pool, np.empty(0, np.int64))
         unsaved = np.arange(column.made_by.get("indexed", 0), len(order))
         for kind, vectors in _vectors(pool, order).items():
             files = {n: file for n, file in column.files.items() if n.startswith(f"{kind}.")}
             state = {name.partition(".")[2]: pool.file(file) for name, file in files.items()}
-            self._indexes[kind] = open_index(settings.index, vectors, state, device, pool.rows)
+            self._indexes[kind] = open_index(settings.index, vectors, state, compute, pool.rows)
             self._indexes[kind].insert(unsaved[_having(View(pool, order[unsaved]), kind)])
 
     def state(self) -> dict[str, NDArray[Any]]:

@@ -10,9 +10,10 @@ from tailwise.store.schemas import SCHEMAS
 from tailwise.store.stored import Mask, mask
 from tailwise.store.view import View, scan
 from tailwise.store.writer import Writer
+from tailwise.tasks import Map
 
 
-def vote(writer: Writer) -> None:
+def vote(writer: Writer, run: Map) -> None:
     pool, column = writer.now, writer.now.column("votes")
     stop = pool.column("image").rows
     made_by = {"edition": column.made_by.get("edition", 0), "quick_look": pool.is_quick_look}
@@ -43,7 +44,7 @@ def vote(writer: Writer) -> None:
             return np.where(trusted, view.samples["label"].fill_null(-1), -1).astype(np.int64)
 
         state = {name: pool.file(file) for name, file in files.items()}
-        jury = voting.Jury(UnitRows(pool.array("image")), label_of, state)
+        jury = voting.Jury(UnitRows(pool.array("image")), label_of, state, run)
         with progress("Voting", len(rows), "labels") as advance:
             outvoted[rows - column.rows], labels[rows - column.rows] = jury.judge(rows, advance)
         files = writer.saved("votes", jury.state())

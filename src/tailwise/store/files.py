@@ -1,7 +1,6 @@
 """Writing a pool's files durably, and mapping them into memory."""
 
 import json
-import math
 import os
 import re
 import uuid
@@ -13,6 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from tailwise.mapped import map_array
 
 PARTS, UNPACKED = "parts", "unpacked"
 REPORT = "report.html"
@@ -101,11 +102,3 @@ def join(root: Path, label: str, names: Sequence[str]) -> str:
 def map_table(path: Path) -> pa.Table:
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
-
-
-def map_array(path: Path) -> NDArray[Any]:
-    """Like np.load with mmap_mode="r", but it holds no file open, however many parts there are."""
-    with pa.memory_map(str(path)) as file:
-        np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        return np.frombuffer(file.read_buffer(), dtype, math.prod(shape)).reshape(shape)

@@ -1,7 +1,7 @@
 """The one file of a pool that changes: which parts make up each column, and which plans exist."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,10 @@ class Manifest:
     asked: dict[str, Any] = field(default_factory=dict)
     deleted: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def column_files(self) -> set[str]:
+        return {name for column in self.columns.values() for name in column.all_files}
+
     @staticmethod
     def read(root: Path) -> "Manifest":
         path = root / MANIFEST
@@ -80,5 +84,5 @@ class Manifest:
         )
 
     def write(self, root: Path) -> None:
-        record = {"tailwise_format": FORMAT, **asdict(self)}
-        replace_file(root / MANIFEST, json.dumps(record, indent=1).encode())
+        record = {"tailwise_format": FORMAT, **vars(self)}
+        replace_file(root / MANIFEST, json.dumps(record, default=vars).encode())

@@ -33,7 +33,7 @@ class SavedPlan(Plan):
         version, file = find_version(pool, name)
         record = pool.file(file)
         columns = {name: Column.from_json(column) for name, column in record["pins"].items()}
-        pinned = Snapshot(pool.root, Manifest(columns=columns)).mapped()
+        pinned = pool.after(Manifest(columns=columns)).mapped()
         arrays = {name: pinned.file(file) for name, file in record["arrays"].items()}
         strata = Strata(**arrays | {name: arrays[name].copy() for name in ("sizes", "quotas")})
         super().__init__(strata, PlanSettings(**record["settings"]), pinned.rows)

@@ -10,7 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from tailwise.errors import TailwiseError
-from tailwise.store.files import map_array, map_table
+from tailwise.mapped import map_array
+from tailwise.remote import is_remote
+from tailwise.store.files import map_table
 from tailwise.store.manifest import Column, Manifest
 from tailwise.store.schemas import MISSING, SCHEMAS
 from tailwise.store.stacked import StackedArray
@@ -40,6 +42,12 @@ class Snapshot:
                 if Manifest.read(root) == snapshot.manifest:
                     raise
 
+    def after(self, manifest: Manifest) -> "Snapshot":
+        """A later commit, which need not map again what the two share."""
+        later = Snapshot(self.root, manifest)
+        later._mapped = {n: self._mapped[n] for n in manifest.column_files & self._mapped.keys()}
+        return later
+
     def mapped(self) -> "Snapshot":
         for column in self.manifest.columns.values():
             for name in column.all_files:
@@ -59,7 +67,10 @@ class Snapshot:
     def roots(self) -> list[str]:
         """For each source, the file or folder that its pictures lie in. It may be the pool's."""
         sources = self.lookup("sources").select(["root", "path"]).to_pydict().values()
-        return [os.path.join(self.root, root or path) for root, path in zip(*sources, strict=True)]
+        return [self.place(root or path) for root, path in zip(*sources, strict=True)]
+
+    def place(self, recorded: str) -> str:
+        return recorded if is_remote(recorded) else os.path.join(self.root, recorded)
 
     @cached_property
     def missing_sources(self) -> list[int]:

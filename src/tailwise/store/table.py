@@ -1,15 +1,16 @@
 """The table that users see."""
 
 import difflib
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwise.errors import TailwiseError, require
+from tailwise.remote import is_within, place
 from tailwise.store import fields
 from tailwise.store.gains import gain
 from tailwise.store.snapshot import Snapshot
@@ -97,8 +98,8 @@ def table(pool: Snapshot, columns: Sequence[str] | None, rows: Rows | None) -> p
 def sources_named(pool: Snapshot, name: str) -> list[int]:
     """The source with this path, or whose path ends so, or else those in this folder."""
     paths = pool.lookup("sources")["path"].to_pylist()
-    real, end = os.path.realpath(os.path.expanduser(name)), f"/{name.strip('/')}"
-    inside = [i for i, path in enumerate(paths) if f"{path}/".startswith(f"{real}/")]
+    real, end = place(name).resolve(), f"/{name.strip('/')}"
+    inside = [i for i, path in enumerate(paths) if is_within(path, real)]
     ending = [i for i, path in enumerate(paths) if f"/{path}".endswith(end)]
     require(inside or ending, f"The pool has no source {name}. Its first is {''.join(paths[:1])}.")
     require(
@@ -108,7 +109,9 @@ def sources_named(pool: Snapshot, name: str) -> list[int]:
     return inside or ending
 
 
-def tally(values: Values) -> Counter[str]:
+def tally(values: Values) -> Counter[Any]:
     """How often each value occurs, nulls aside."""
-    counts = pc.value_counts(values.drop_null()).to_pylist()
-    return Counter({count["values"]: count["counts"] for count in counts})
+    counts = pc.value_counts(values).to_pylist()
+    return Counter(
+        {count["values"]: count["counts"] for count in counts if count["values"] is not None}
+    )

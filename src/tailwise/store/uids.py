@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tailwise.store import fields
 from tailwise.store.snapshot import Snapshot
+from tailwise.store.stacked import Rows
 from tailwise.store.stored import Values
 from tailwise.store.table import table
 
-HALVES = np.dtype("u8,u8")
+HALVES, BYTES = np.dtype("u8,u8"), np.dtype("S16")
 DIGITS = pa.binary(32)
 
 
@@ -20,9 +21,9 @@ def has_field(pool: Snapshot) -> bool:
     return "uid" in fields.types(pool)
 
 
-def of_pool(pool: Snapshot) -> Values:
+def of_rows(pool: Snapshot, rows: Rows) -> Values:
     """Each row's field `uid`; in a pool without that field, its key."""
-    return parsed(table(pool, "uid" if has_field(pool) else "key", None).column(0))
+    return parsed(table(pool, "uid" if has_field(pool) else "key", rows).column(0))
 
 
 def parsed(values: Values) -> Values:
@@ -43,7 +44,11 @@ def from_halves(halves: NDArray[Any]) -> pa.Array:
     )
 
 
-def to_halves(texts: pa.ChunkedArray) -> NDArray[Any]:
+def to_bytes(texts: pa.ChunkedArray) -> NDArray[Any]:
+    """These sort as the halves do."""
     digits = texts.cast(pa.large_binary()).cast(DIGITS).combine_chunks().buffers()[1]
-    raw = bytes.fromhex(digits.to_pybytes()[: 32 * len(texts)].decode())
-    return np.frombuffer(raw, ">u8").astype("u8").view(HALVES)
+    return np.frombuffer(bytes.fromhex(digits.to_pybytes()[: 32 * len(texts)].decode()), BYTES)
+
+
+def to_halves(values: NDArray[Any]) -> NDArray[Any]:
+    return values.view(">u8").astype("u8").view(HALVES)

@@ -1,6 +1,7 @@
 """The one writer of a pool: its lock, its commits, and its clearing up."""
 
 import os
+import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,7 +33,7 @@ Change = Callable[[Any, NDArray[np.int64], NDArray[np.int64]], Any]
 
 LOCK, HOLDER = "lock", "lock.holder"
 JOIN_PARTS = 8
-LARGE_PART_ROWS = JOIN_PARTS**6
+LARGE_PART_ROWS, LARGE_PART_BYTES = JOIN_PARTS**6, 2**26  # a part that is both is not joined
 
 
 class Writer:
@@ -41,6 +42,17 @@ class Writer:
     def __init__(self, root: Path) -> None:
         self.now = Snapshot.open(root)
         self.root = self.now.root
+        self._lent: set[str] = set()
+
+    @contextmanager
+    def lending(self) -> Iterator[Snapshot]:
+        """The pool as it is now, for tasks that may open its files after later commits."""
+        lent = self._lent = self.now.manifest.column_files
+        try:
+            yield self.now
+        finally:
+            self._lent = set()
+        self._delete(lent)
 
     def extended(self, name: str, part: Part) -> Column:
         """The column with one more part, ready to commit."""
@@ -91,7 +103,7 @@ class Writer:
         files, and a row is rewritten only a few times.
         """
         parts = [*column.parts, part]
-        while (run := _small_run(parts)) >= JOIN_PARTS:
+        while (run := _small_run(parts, (self.root / parts[-1].file).stat().st_size)) >= JOIN_PARTS:
             joined = join(self.root, name, [small.file for small in parts[-run:]])
             (self.root / parts[-1].file).unlink()  # the one that no commit has named
             parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
@@ -105,38 +117,39 @@ class Writer:
             return
         sync_folder(self.root / PARTS)
         after.write(self.root)
-        self.now = Snapshot(self.root, after)
-        self._delete(_column_files(before))
+        self.now = self.now.after(after)
+        self._delete(before.column_files)
 
     def sweep(self) -> None:
         """Delete the files that were written but never committed. No task may be running."""
         names = os.listdir(self.root / PARTS)
         self._delete({f"{PARTS}/{name}" for name in names if PART_NAME.fullmatch(name)})
-        for path in set((self.root / UNPACKED).glob("*")) - set(map(Path, self.now.roots)):
-            path.unlink()
+        for path in set(map(str, (self.root / UNPACKED).glob("*"))) - set(self.now.roots):
+            os.unlink(path)
 
     def _delete(self, files: set[str]) -> None:
-        unused = files - _column_files(self.now.manifest)
+        unused = files - self.now.manifest.column_files - self._lent
         for name in unused and unused - pinned_files(self.now):
             (self.root / name).unlink(missing_ok=True)
 
 
-def _column_files(manifest: Manifest) -> set[str]:
-    return {name for column in manifest.columns.values() for name in column.all_files}
-
-
-def _small_run(parts: list[Part]) -> int:
+def _small_run(parts: list[Part], last_bytes: int) -> int:
     """How many of the last parts are below the next power of eight above the very last."""
     bound = JOIN_PARTS
     while bound <= parts[-1].rows:
         bound *= JOIN_PARTS
-    bound = min(bound, LARGE_PART_ROWS)
+    bound = min(bound, max(LARGE_PART_ROWS, LARGE_PART_BYTES * parts[-1].rows // last_bytes))
     return next((i for i, part in enumerate(reversed(parts)) if part.rows >= bound), len(parts))
 
 
 @contextmanager
 def writing(root: Path, *, create: bool = False) -> Iterator[Writer]:
     """Hold the pool's lock. The system frees it when the process ends, however that happens."""
+    require(
+        not re.match(r"\w\w+:/", f"{root}/"),
+        "A pool cannot lie in object storage. Name a folder with --pool; for several machines, one "
+        "that they share.",
+    )
     if create and not (root / MANIFEST).exists():
         ours = {LOCK, HOLDER, f".{MANIFEST}.draft", "lost+found", ".DS_Store"}
         require(

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from tailwise.devices import one_core_per_thread
-from tailwise.tasks import local_map, spans
+from tailwise.tasks import Map, local_map, spans
 from tailwise.vectors.kernels import Floats, Ids, Ints, group, pick_rows
 from tailwise.vectors.nearest import BLOCK_ROWS, Neighbours, exact
 from tailwise.vectors.partition import Partition
@@ -33,7 +33,10 @@ class CellIndex:
     probes improved the gains, and so how much the unprobed cells would.
     """
 
-    def __init__(self, vectors: UnitRows, state: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(
+        self, vectors: UnitRows, state: Mapping[str, NDArray[Any]], run: Map = local_map
+    ) -> None:
+        self._run = run
         self._parts = Partition(
             vectors,
             np.array(state.get("centroids", np.zeros((1, vectors.width), np.float32))),
@@ -85,7 +88,9 @@ class CellIndex:
                 if pruned:
                     tiers = Neighbours.none(TIERS * len(unit), k)
                     task = Probe(parts.vectors, unit, before, probes, tiers)
-                    found, error = _probe(task, near, members, cells, len(parts.centroids))
+                    found, error = _probe(
+                        task, near, members, cells, len(parts.centroids), self._run
+                    )
                     probes = max(FEWEST_PROBES, round(probes * _steer(error)))
                 else:
                     found, error = exact(unit, parts.vectors, np.sort(members), k, before), 0.0
@@ -104,13 +109,19 @@ class CellIndex:
         size = max(SMALLEST_BATCH, int(GROWTH * len(parts.rows)))
         size = min(size, BATCH_VALUES // parts.vectors.width, BATCH_PROBES // probes, len(rows))
         units, nears, crowds = [], [], np.zeros(len(parts.centroids), np.int64)
-        for span in spans(0, size, CROWD):
-            units.append(parts.vectors.read(rows[span]))
-            nears.append(parts.nearest_cells(units[-1], probes, threads))
-            crowds += np.bincount(nears[-1][:, 0], minlength=len(crowds))
-            if crowds.max() >= CROWD:
+        task = parts.nearest_cells(probes)
+
+        def blocks() -> Iterator[Floats]:
+            for span in spans(0, size, task.block_rows):
+                units.append(parts.vectors.read(rows[span]))
+                yield units[-1]
+
+        for near in self._run(task, blocks(), threads=threads):
+            nears.append(near)
+            np.add.at(crowds, near[:, 0], 1)
+            if len(nears) * task.block_rows % CROWD == 0 and crowds.max() >= CROWD:
                 break
-        return np.concatenate(units), np.concatenate(nears)
+        return np.concatenate(units[: len(nears)]), np.concatenate(nears)
 
 
 @dataclass(frozen=True)
@@ -155,13 +166,13 @@ class Probe:
 
 
 def _probe(
-    task: Probe, near: Ids, members: Ints, cells: Ids, count: int
+    task: Probe, near: Ids, members: Ints, cells: Ids, count: int, run: Map
 ) -> tuple[Neighbours, float]:
     """The batch's neighbours in its `near` cells, and the likely mean error in its gains."""
     tiers = task.tiers
     with one_core_per_thread() as cores:
         parts = _shares(near, members, cells, count, task.vectors.width)
-        for lists, found in local_map(task, parts, threads=cores):
+        for lists, found in run(task, parts, threads=cores):
             tiers.merge(found, lists)
     nearest, means = Neighbours.none(len(near), tiers.ids.shape[1]), []
     for tier in range(TIERS):

@@ -65,7 +65,7 @@ def find_clusters(
     merged = fit(rows, ClusterSettings(clusters=k, merge=merge, cluster_seed=seed), compute)
     rows = replace(rows, centre=merged.centre)
     assignments = kmeans.collect(rows, kmeans.assign(rows, merged.centroids, compute))
-    check_balance(assignments, merge)
+    check_balance(np.bincount(assignments[assignments >= 0]), merge)
     return Clusters(**vars(merged), assignments=assignments)
 
 
@@ -156,8 +156,7 @@ def merge_close(centroids: Floats, cosine: float, old: Floats | None = None) -> 
     return keep
 
 
-def check_balance(assignments: Ids, merge: float | None) -> None:
-    sizes = np.bincount(assignments[assignments >= 0])
+def check_balance(sizes: Ints, merge: float | None) -> None:
     if sizes.sum() >= SWALLOWS_FROM_ROWS and sizes.max() > SWALLOWS_ABOVE * sizes.sum():
         remedy = f"merge at a cosine above {merge:g}, or " if merge else ""
         notice(

@@ -16,7 +16,7 @@ from tailwise.vectors.hnsw_index import HnswIndex
 from tailwise.vectors.kernels import Floats, Ints, match_originals
 from tailwise.vectors.nearest import Neighbours
 from tailwise.vectors.rows import Matrix, UnitRows
-from tailwise.vectors.settings import ScoreSettings
+from tailwise.vectors.settings import Compute, ScoreSettings
 
 PART_ROWS = 2**20
 CHECK_ROWS = 2**13
@@ -39,17 +39,17 @@ class Index(Protocol):
 
 
 def open_index(
-    name: str, vectors: UnitRows, state: Mapping[str, NDArray[Any]], device: str | None, size: int
+    name: str, vectors: UnitRows, state: Mapping[str, NDArray[Any]], compute: Compute, size: int
 ) -> Index:
     """For a set that will come to `size` rows. A GPU needs no cells, up to a point."""
     if name == "hnsw":
         return HnswIndex(vectors, state)
     if "cells" in state:
-        return CellIndex(vectors, state)
-    rows, chosen = state.get("rows", np.empty(0, np.int64)), pick_device(device)
+        return CellIndex(vectors, state, compute.run)
+    rows, chosen = state.get("rows", np.empty(0, np.int64)), pick_device(compute.device)
     if gpu_search.is_gpu(chosen) and size <= DENSE_UP_TO:
         return gpu_search.DenseIndex(vectors, rows, chosen)
-    index = CellIndex(vectors, {})
+    index = CellIndex(vectors, {}, compute.run)
     index.insert(rows)
     return index
 
@@ -76,7 +76,7 @@ def information_gain(
         usable = np.hstack([*local_map(lambda s: rows.read(s).any(1), parts, threads=threads)])
     if not usable.all():
         notice(f"{rows.faults(np.flatnonzero(~usable))}. Their gain is 0.")
-    search = open_index(index, rows, {}, device, len(rows))
+    search = open_index(index, rows, {}, Compute(device=device), len(rows))
     for span in spans(0, len(rows), PART_ROWS):
         some = span.start + np.flatnonzero(usable[span])
         gains[some] = search.add(some, k).gains()

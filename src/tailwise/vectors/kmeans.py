@@ -1,7 +1,7 @@
 """Spherical k-means: maximise the mean cosine between rows and their centroids."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 
@@ -20,6 +20,7 @@ from tailwise.vectors.settings import MEMORY_GIB, Compute, default_k
 
 POINTS_PER_CENTROID = 512
 ROUNDS = 12
+GPU_TASK_ROWS = 2**20
 PROBES_IN_ROUND = {0: 2, 3: 3}  # the other rounds look only at a centroid's neighbours
 NEW_SEARCH_IN_ROUND = {0, 1, 3, 7}
 PROBES_AFTER_FIT, PROBES_FOR_NEW_ROWS = 5, 10
@@ -122,9 +123,17 @@ def assign(
     current: Ids | None = None,
 ) -> Iterator[tuple[slice, Ids]]:
     """The parts, with each row's centroid: the nearest, unless `probes`."""
+    if compute.gpus:
+        return compute.gpus(partial(_on_a_gpu, rows, centroids), spans(0, len(rows), GPU_TASK_ROWS))
     if gpu_search.is_gpu(device := pick_device(compute.device)):
         return gpu_rounds.assign(rows, centroids, device)
     return cpu_rounds.assign(rows, centroids, compute, probes, current)
+
+
+def _on_a_gpu(rows: UnitRows, centroids: Floats, span: slice) -> tuple[slice, Ids]:
+    own = np.arange(span.start, span.stop) if rows.rows is None else rows.rows[span]
+    found = gpu_rounds.assign(replace(rows, rows=own), centroids, pick_device())
+    return span, np.concatenate([clusters for _, clusters in found])
 
 
 def collect(rows: UnitRows, found: Iterator[tuple[slice, Ids]]) -> Ids:

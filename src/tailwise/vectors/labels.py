@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tailwise.tasks import spans
+from tailwise.tasks import Map, local_map, spans
 from tailwise.vectors.cell_index import CellIndex
 from tailwise.vectors.kernels import Floats, Ints, pick_dots
 from tailwise.vectors.ranking import ranks_within
@@ -96,10 +96,14 @@ class Jury:
     """`label_of` gives rows' labels, with -1 for those that may not vote. `state` may be {}."""
 
     def __init__(
-        self, vectors: UnitRows, label_of: Callable[[Ints], Ints], state: Mapping[str, NDArray[Any]]
+        self,
+        vectors: UnitRows,
+        label_of: Callable[[Ints], Ints],
+        state: Mapping[str, NDArray[Any]],
+        run: Map = local_map,
     ) -> None:
         self._vectors, self._label_of = vectors, label_of
-        self._index = CellIndex(vectors, state)
+        self._index = CellIndex(vectors, state, run)
         whole, real = np.empty(0, np.int64), np.empty(0)
         sums, merits = np.empty((0, vectors.width)), np.empty((0, SPARED))
         empty = Tally(whole, sums, real, real, real, merits, whole, real)

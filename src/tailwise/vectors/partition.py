@@ -1,11 +1,12 @@
 """Rows sorted into cells of bounded size. A full cell splits, so growth never needs a rebuild."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from tailwise.tasks import local_map, spans
+from tailwise.tasks import local_map
 from tailwise.vectors.kernels import Floats, Ids, Ints, group, halve
 from tailwise.vectors.nearest import BLOCK_ROWS, Cells, Neighbours
 from tailwise.vectors.rows import UnitRows
@@ -18,6 +19,28 @@ CENTROIDS_PER_PROBE = 32
 COPY_COSINE = 0.9999
 
 
+@dataclass(frozen=True)
+class NearestCells:
+    """The task for a block of rows. It gives (N, count), best first; -1 where there are no more."""
+
+    centroids: Cells | Floats
+    count: int
+    probes: int
+
+    @property
+    def block_rows(self) -> int:
+        return BLOCK_ROWS * (4 if isinstance(self.centroids, Cells) else 1)
+
+    def __call__(self, unit: Floats) -> Ids:
+        if isinstance(self.centroids, Cells):
+            return self.centroids.best(unit, self.count, self.probes)
+        torch.init_num_threads()
+        scores = torch.from_numpy(unit) @ torch.from_numpy(self.centroids).T
+        top = Neighbours.none(len(scores), self.count)
+        top.offer(scores, np.arange(len(scores)), np.arange(len(self.centroids)))
+        return top.ids.astype(np.int32)
+
+
 class Partition:
     """`rows` are in the order they came, and `cells` holds the cell of each."""
 
@@ -25,25 +48,13 @@ class Partition:
         self.vectors, self.centroids, self.rows, self.cells = vectors, centroids, rows, cells
         self._coarse: Cells | None = None
 
-    def nearest_cells(self, unit: Floats, count: int, threads: int) -> Ids:
-        """(N, count), best first; -1 where there are no more."""
+    def nearest_cells(self, count: int) -> NearestCells:
         cells = len(self.centroids)
         compared = max(FLAT_UP_TO, CENTROIDS_PER_PROBE * count)
         if cells > 1.5 * compared and not self._coarse:
             self._coarse = Cells(self.centroids, torch.float32)
-        centroids = torch.from_numpy(self.centroids)
-
-        def best(span: slice) -> Ids:
-            if self._coarse:
-                return self._coarse.best(unit[span], count, compared // math.isqrt(cells) + 1)
-            torch.init_num_threads()
-            scores = torch.from_numpy(unit[span]) @ centroids.T
-            top = Neighbours.none(len(scores), count)
-            top.offer(scores, np.arange(len(scores)), np.arange(cells))
-            return top.ids.astype(np.int32)
-
-        parts = spans(0, len(unit), BLOCK_ROWS * (4 if self._coarse else 1))
-        return np.concatenate(list(local_map(best, parts, threads=threads)))
+        probes = compared // math.isqrt(cells) + 1
+        return NearestCells(self._coarse or self.centroids, count, probes)
 
     def insert(self, rows: Ints, cells: Ids, threads: int) -> None:
         self.rows, self.cells = np.append(self.rows, rows), np.append(self.cells, cells)

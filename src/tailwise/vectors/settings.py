@@ -16,11 +16,15 @@ DUPLICATES = ("keep", "drop")
 
 @dataclass(frozen=True, kw_only=True)
 class Compute:
-    """Where the work runs. `memory` is a budget in GiB, and never changes the result."""
+    """Where the work runs. `memory` is a budget in GiB, and never changes the result.
+
+    The workers of `gpus` have a GPU each.
+    """
 
     device: str | None = None
     memory: float = MEMORY_GIB
     run: Map = local_map
+    gpus: Map | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,199 @@
+"""Objects and prefixes in object storage, with as much of Path's manner as sources need."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+
+from tailwise.errors import TailwiseError, needing, require
+from tailwise.tasks import prefetch, spans
+
+URL = re.compile(r"(\w+)://")
+PROTOCOL = "s3"
+CONNECTIONS, RETRIES = 32, 9  # the pauses add up to about 17 s
+DOWNLOAD_BYTES, DOWNLOADS = 2**23, 8
+
+
+class StorageError(TailwiseError):
+    """The storage did not answer, or refused. That says nothing about a sample."""
+
+
+def is_remote(path: object) -> bool:
+    return str(path).startswith(f"{PROTOCOL}://")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """What exists is known from listings, which stand until `forget`."""
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Remote":
+        return Remote(f"{self.url}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Remote":
+        return self if self.url.count("/") == 2 else Remote(self.url.rpartition("/")[0])
+
+    @property
+    def parents(self) -> list["Remote"]:
+        return [] if self.parent == self else [self.parent, *self.parent.parents]
+
+    def with_suffix(self, suffix: str) -> "Remote":
+        return Remote(self.url.removesuffix(self.suffix) + suffix)
+
+    def resolve(self) -> "Remote":
+        return self
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def is_file(self) -> bool:
+        return self.parent != self and self.name in _listing(self.parent.url)
+
+    def is_dir(self) -> bool:
+        if self.parent == self:
+            return bool(_listing(self.url))
+        return f"{self.name}/" in _listing(self.parent.url)
+
+    def survey(self) -> tuple[int, str]:
+        """An object's size, and a fingerprint that changes with its content."""
+        if not self.is_file():
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url)
+        return _listing(self.parent.url)[self.name]
+
+    def files(self) -> dict[str, tuple[int, str]]:
+        """The survey of every object below a prefix, by relative name, in a folder's order."""
+        return _below(self.url)
+
+    def glob(self) -> list["Remote"]:
+        """What this URL matches as a pattern."""
+        with _asking(self.url) as store:
+            return [Remote(f"{PROTOCOL}://{key}") for key in sorted(store.glob(self.url))]
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Fewer bytes where the object ends sooner."""
+        with _asking(self.url) as store:
+            try:
+                return bytes(store.cat_file(self.url, start=start, end=stop))
+            except OSError as error:
+                if "InvalidRange" in str(error.__cause__):
+                    return b""
+                raise
+
+    def download(self, path: Path) -> None:
+        """In ranges, so that a broken connection costs one of them."""
+        ranges = spans(0, self.survey()[0], DOWNLOAD_BYTES)
+        blocks = prefetch(lambda s: self.read(s.start, s.stop), ranges, DOWNLOADS, DOWNLOADS)
+        with path.open("wb") as file:
+            file.writelines(blocks)
+
+    def upload(self, path: Path) -> None:
+        """The object appears whole, or not at all."""
+        with _asking(self.url) as store:
+            store.put_file(str(path), self.url)
+
+    def delete(self) -> None:
+        with _asking(self.url) as store:
+            store.rm_file(self.url)
+
+
+Place: TypeAlias = Path | Remote
+
+
+def place(text: str | os.PathLike[str] | Remote) -> Place:
+    """What a user has typed or a pool has recorded."""
+    text = str(text) if isinstance(text, Remote) else os.fspath(text)
+    if not (found := URL.match(text)):
+        return Path(text).expanduser()
+    key = text[found.end() :].rstrip("/")
+    require(
+        "@" not in key.partition("/")[0],
+        "A URL with a name or a password in it is refused, since a pool records its sources. Give "
+        "s3://BUCKET/KEY, and the credentials as for the AWS command line.",
+    )
+    require(
+        found[1].lower() == PROTOCOL and key,
+        f"{text.partition('?')[0]} is a URL, and not one like s3://BUCKET/KEY. Download or mount "
+        "it, and give its path.",
+    )
+    return Remote(f"{PROTOCOL}://{key}")
+
+
+def is_within(inner: Place | str, outer: Place | str) -> bool:
+    return f"{inner}/".startswith(f"{str(outer).rstrip('/')}/")
+
+
+def forget() -> None:
+    _listing.cache_clear()
+    _below.cache_clear()
+
+
+@lru_cache(256)
+def _listing(url: str) -> dict[str, tuple[int, str]]:
+    """The names of prefixes end in a slash."""
+    with _asking(url) as store:
+        try:
+            entries = store.ls(url, detail=True)
+        except FileNotFoundError:
+            return {}
+    start = len(url) - len(f"{PROTOCOL}://") + 1
+    return {e["name"][start:] + "/" * (e["type"] == "directory"): _survey(e) for e in entries}
+
+
+@lru_cache(1)
+def _below(url: str) -> dict[str, tuple[int, str]]:
+    with _asking(url) as store:
+        entries = store.find(url, detail=True)
+    start = len(url) - len(f"{PROTOCOL}://") + 1
+    names = sorted(entries, key=lambda name: name.split("/"))
+    return {n[start:]: _survey(entries[n]) for n in names if n[start:] and not n.endswith("/")}
+
+
+def _survey(entry: dict[str, Any]) -> tuple[int, str]:
+    return entry["size"], f"{entry['size']} {entry.get('ETag')}"
+
+
+@contextmanager
+def _asking(url: str) -> Iterator[Any]:
+    store = _store(os.getpid(), tuple(v for n, v in os.environ.items() if n.startswith("AWS_")))
+    try:
+        yield store
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+    except Exception as error:  # botocore raises its own, aiohttp's and the system's
+        raise StorageError(
+            f"{url} cannot be reached: {str(error).rstrip('.') or type(error).__name__}. Check the "
+            "network, the credentials and AWS_ENDPOINT_URL, and rerun; finished work is kept."
+        ) from error
+
+
+@cache
+def _store(process: int, credentials: tuple[str, ...]) -> Any:
+    """A forked worker makes its own. It must never free its parent's, whose sockets it shares."""
+    with needing(PROTOCOL):
+        import s3fs
+
+    store = s3fs.S3FileSystem(
+        skip_instance_cache=True,
+        use_listings_cache=False,
+        config_kwargs={"max_pool_connections": CONNECTIONS},
+    )
+    store.retries = RETRIES
+    return store
