@@ -76,7 +76,7 @@ def made_up(samples, order, **options):
 
 
 def main():
-    from feeding import forget
+    from feeding import forget  # not in the timed processes
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=float, default=2**24)

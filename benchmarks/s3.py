@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import s3fs
@@ -71,7 +72,7 @@ def main():
             "order shards": lambda: loader("shards"),
             "webdataset": lambda: peer(urls, SIZE),
             "order shards, with broken connections": lambda: loader("shards", args.break_every),
-            "order shuffle": lambda: loader("shuffle"),
+            "order shuffle, 12 batches": lambda: islice(loader("shuffle"), 12),
         }
         runs = [[timed(make, link) for make in contenders.values()] for _ in range(REPEATS)]
         for name, own in zip(contenders, zip(*runs, strict=True), strict=True):

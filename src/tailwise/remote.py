@@ -3,10 +3,11 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
@@ -15,7 +16,8 @@ from tailwise.tasks import prefetch, spans
 
 URL = re.compile(r"(\w+)://")
 PROTOCOL = "s3"
-CONNECTIONS, RETRIES = 32, 9  # the pauses add up to about 17 s
+CONNECTIONS = 32
+PATIENCE, FIRST_PAUSE, LONGEST_PAUSE = 60, 0.05, 5  # seconds
 DOWNLOAD_BYTES, DOWNLOADS = 2**23, 8
 
 
@@ -84,18 +86,19 @@ class Remote:
 
     def glob(self) -> list["Remote"]:
         """What this URL matches as a pattern."""
-        with _asking(self.url) as store:
-            return [Remote(f"{PROTOCOL}://{key}") for key in sorted(store.glob(self.url))]
+        keys = _ask(self.url, lambda store: store.glob(self.url))
+        return [Remote(f"{PROTOCOL}://{key}") for key in sorted(keys)]
 
     def read(self, start: int, stop: int) -> bytes:
         """Fewer bytes where the object ends sooner."""
-        with _asking(self.url) as store:
-            try:
-                return bytes(store.cat_file(self.url, start=start, end=stop))
-            except OSError as error:
-                if "InvalidRange" in str(error.__cause__):
-                    return b""
-                raise
+        try:
+            return bytes(
+                _ask(self.url, lambda store: store.cat_file(self.url, start=start, end=stop))
+            )
+        except StorageError as error:
+            if _status(error.__cause__) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return b""
+            raise
 
     def download(self, path: Path) -> None:
         """In ranges, so that a broken connection costs one of them."""
@@ -106,12 +109,10 @@ class Remote:
 
     def upload(self, path: Path) -> None:
         """The object appears whole, or not at all."""
-        with _asking(self.url) as store:
-            store.put_file(str(path), self.url)
+        _ask(self.url, lambda store: store.put_file(str(path), self.url))
 
     def delete(self) -> None:
-        with _asking(self.url) as store:
-            store.rm_file(self.url)
+        _ask(self.url, lambda store: store.rm_file(self.url))
 
 
 Place: TypeAlias = Path | Remote
@@ -148,19 +149,17 @@ def forget() -> None:
 @lru_cache(256)
 def _listing(url: str) -> dict[str, tuple[int, str]]:
     """The names of prefixes end in a slash."""
-    with _asking(url) as store:
-        try:
-            entries = store.ls(url, detail=True)
-        except FileNotFoundError:
-            return {}
+    try:
+        entries = _ask(url, lambda store: store.ls(url, detail=True))
+    except FileNotFoundError:
+        return {}
     start = len(url) - len(f"{PROTOCOL}://") + 1
     return {e["name"][start:] + "/" * (e["type"] == "directory"): _survey(e) for e in entries}
 
 
 @lru_cache(1)
 def _below(url: str) -> dict[str, tuple[int, str]]:
-    with _asking(url) as store:
-        entries = store.find(url, detail=True)
+    entries = _ask(url, lambda store: store.find(url, detail=True))
     start = len(url) - len(f"{PROTOCOL}://") + 1
     names = sorted(entries, key=lambda name: name.split("/"))
     return {n[start:]: _survey(entries[n]) for n in names if n[start:] and not n.endswith("/")}
@@ -170,18 +169,41 @@ def _survey(entry: dict[str, Any]) -> tuple[int, str]:
     return entry["size"], f"{entry['size']} {entry.get('ETag')}"
 
 
-@contextmanager
-def _asking(url: str) -> Iterator[Any]:
+def _ask(url: str, request: Callable[[Any], Any]) -> Any:
+    """The libraries' own retries lie three deep, and would wait on a silent server for an hour."""
     store = _store(os.getpid(), tuple(v for n, v in os.environ.items() if n.startswith("AWS_")))
-    try:
-        yield store
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
-    except Exception as error:  # botocore raises its own, aiohttp's and the system's
-        raise StorageError(
-            f"{url} cannot be reached: {str(error).rstrip('.') or type(error).__name__}. Check the "
-            "network, the credentials and AWS_ENDPOINT_URL, and rerun; finished work is kept."
-        ) from error
+    deadline, pause = time.monotonic() + PATIENCE, FIRST_PAUSE
+    while True:
+        try:
+            return request(store)
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+        except Exception as error:  # botocore raises its own, aiohttp's and the system's
+            if not _may_pass(error) or time.monotonic() > deadline:
+                cause = str(error).rstrip(".") or type(error).__name__
+                raise StorageError(
+                    f"{url} cannot be reached: {cause}. Check the network, the credentials and "
+                    "AWS_ENDPOINT_URL, and rerun; finished work is kept."
+                ) from error
+        time.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _status(error: BaseException | None) -> int | None:
+    """Of the server's answer, if there was one. s3fs raises OSErrors from botocore's."""
+    response = getattr(error and error.__cause__, "response", None) or {}
+    status: int | None = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status
+
+
+def _may_pass(error: Exception) -> bool:
+    from botocore import exceptions as boto
+    from s3fs.core import S3_RETRYABLE_ERRORS
+
+    if status := _status(error):
+        return status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    broken = ConnectionError, boto.ConnectionError, boto.IncompleteReadError
+    return isinstance(error, (*S3_RETRYABLE_ERRORS, *broken))
 
 
 @cache
@@ -193,7 +215,7 @@ def _store(process: int, credentials: tuple[str, ...]) -> Any:
     store = s3fs.S3FileSystem(
         skip_instance_cache=True,
         use_listings_cache=False,
-        config_kwargs={"max_pool_connections": CONNECTIONS},
+        config_kwargs={"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}},
     )
-    store.retries = RETRIES
+    store.retries = 1
     return store

@@ -24,8 +24,7 @@ def shards(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(remote, "RETRIES", 1)
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(remote, "PATIENCE", 0.2)
 
 
 def contents(prefix):
