@@ -4,6 +4,7 @@ python benchmarks/pipeline.py PHOTOS
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,12 +15,12 @@ from pathlib import Path
 import torch
 import transformers
 from PIL import Image
+from scale import measured
 from sources import compare
 
 import tailwise
 from tailwise.devices import fastest_dtype
 
-EMBEDDED = 256
 ENCODER = "facebook/dinov2-base"
 PAPER = f"""
 import sys, pathlib, faiss, torch, transformers
@@ -55,17 +56,19 @@ def command(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    photos = sorted(parser.parse_args().photos.rglob("*.[jJ][pP]*[gG]"))
+    parser.add_argument("--pictures", type=int, default=256)
+    args = parser.parse_args()
+    photos = sorted(args.photos.rglob("*.[jJ][pP]*[gG]"))
     warnings.simplefilter("ignore", tailwise.TailwiseWarning)
     with tempfile.TemporaryDirectory() as scratch:
         pools = (Path(scratch, f"pool{n}") for n in count())
         (few := Path(scratch, "few")).mkdir()
-        for n, photo in enumerate(photos[:: len(photos) // EMBEDDED][:EMBEDDED]):
+        for n, photo in enumerate(photos[:: len(photos) // args.pictures][: args.pictures]):
             (few / f"{n:04}.jpg").write_bytes(photo.read_bytes())
         done, dtype = [], fastest_dtype(torch.device("cpu"))
         compare(
             f"embed; peer in {str(dtype)[6:]}",
-            EMBEDDED,
+            args.pictures,
             tailwise=lambda: done.append(
                 tailwise.embed(tailwise.add(few, pool=next(pools)), device="cpu")
             ),
@@ -73,7 +76,7 @@ def main():
         )
         compare(
             "whole, in a new process",
-            EMBEDDED,
+            args.pictures,
             tailwise=lambda: command("curate", few, "--pool", next(pools), "--device", "cpu")(),
             paper=lambda: subprocess.run([sys.executable, "-c", PAPER, few], check=True),
         )
@@ -82,13 +85,24 @@ def main():
             torch.tensor(pool.vectors()[:]).float(), embed_with_transformers(few, torch.float32)
         )
         print(f"cosine to transformers in float32: {cosines.mean():.5f}, least {cosines.min():.5f}")
-        compare(
-            "command",
-            1,
-            help=command("--help"),
-            status=command("status", "--pool", pool.path),
-            curate_again=command("curate", few, "--pool", pool.path),
-        )
+        for n, photo in enumerate(photos[1:9]):
+            (more := Path(scratch, "more")).mkdir(exist_ok=True)
+            (more / f"{n}.jpg").write_bytes(photo.read_bytes())
+        here, out = ["--pool", pool.path], Path(scratch, "out")
+        commands = {
+            "--help": ["--help"],
+            "status": ["status", *here],
+            "curate with nothing to do": ["curate", few, *here],
+            "curate 8 more": ["curate", more, *here],
+            "plan": ["plan", "--seed", 1, *here],
+            "report": ["report", *here],
+            "export": ["export", "--format", "webdataset", "--out", out, *here],
+            "curate them all": ["curate", few, "--pool", next(pools)],
+        }
+        for name, words in commands.items():
+            print(f"{name}: {measured(*words)}", flush=True)
+        os.environ["NUMBA_CACHE_DIR"] = str(Path(scratch, "kernels"))
+        print(f"the same, compiling: {measured('curate', few, '--pool', next(pools))}")
 
 
 if __name__ == "__main__":

@@ -64,15 +64,14 @@ class Remote:
         return self
 
     def exists(self) -> bool:
-        return self.is_file() or self.is_dir()
+        return self.is_dir() or self.is_file()
 
     def is_file(self) -> bool:
         return self.parent != self and self.name in _listing(self.parent.url)
 
     def is_dir(self) -> bool:
-        if self.parent == self:
-            return bool(_listing(self.url))
-        return f"{self.name}/" in _listing(self.parent.url)
+        """A prefix is known by its own listing, since a team may be allowed none above it."""
+        return not (self.suffix and self.is_file()) and bool(_listing(self.url))
 
     def survey(self) -> tuple[int, str]:
         """An object's size, and a fingerprint that changes with its content."""
@@ -154,7 +153,8 @@ def _listing(url: str) -> dict[str, tuple[int, str]]:
     except FileNotFoundError:
         return {}
     start = len(url) - len(f"{PROTOCOL}://") + 1
-    return {e["name"][start:] + "/" * (e["type"] == "directory"): _survey(e) for e in entries}
+    inside = (entry for entry in entries if entry["name"][start:])
+    return {e["name"][start:] + "/" * (e["type"] == "directory"): _survey(e) for e in inside}
 
 
 @lru_cache(1)

@@ -1,7 +1,6 @@
 import ipaddress
 import json
 import os
-import secrets
 import subprocess
 import time
 from pathlib import Path
@@ -25,7 +24,7 @@ from tailwise.store.manifest import MANIFEST, Manifest
 @pytest.fixture(scope="module")
 def cluster():
     """A head with one core and two GPUs that exist only in Ray's books."""
-    own = {"RAY_AUTH_TOKEN": secrets.token_hex(), "PYTHONPATH": str(Path(__file__).parents[1])}
+    own = {"PYTHONPATH": str(Path(__file__).parents[1])}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (PRIVATE | own).items():
             patch.setenv(name, value)

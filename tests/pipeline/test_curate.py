@@ -13,7 +13,8 @@ from tailwise import TailwiseError, TailwiseWarning
 from tailwise.models.loaded import Models
 from tailwise.models.settings import EmbedSettings
 from tailwise.pipeline.summary import summarise
-from tailwise.stages import cluster_fit
+from tailwise.sources.picture_bytes import Picture
+from tailwise.stages import cluster_fit, embed_task
 from tailwise.stages.cluster import cluster
 from tailwise.stages.embed import embed
 from tailwise.store.manifest import Manifest
@@ -124,6 +125,26 @@ def test_clustering_stopped_while_assigning_keeps_its_fit(pool, monkeypatch):
         tailwise.make_plan(pool)
     assert tailwise.curate(pool=pool, device="cpu").table() == expected
     assert part_files(pool, "cluster")[0] == first
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_equal_bytes_are_encoded_once_and_nothing_else_changes(
+    tmp_path, encoder, monkeypatch, real
+):
+    files = {f"{n:03}.jpg": picture(n * n % 13) if n % 10 else b"junk" for n in range(70)}
+    folder = write_folder(tmp_path / "photos", files)
+    options = {"encoder": "facebook/dinov2-small" if real else encoder, "embed_size": 56}
+    decoded, framed = [], embed_task.framed
+    monkeypatch.setattr(
+        embed_task, "framed", lambda data, f: decoded.append(data) or framed(data, f)
+    )
+    once = tailwise.embed(tailwise.add(folder, pool=tmp_path / "once"), device="cpu", **options)
+    assert sorted(decoded) == sorted(set(files.values()))
+    monkeypatch.setattr(Picture, "digest", lambda self: self.key)
+    each = tailwise.embed(tailwise.add(folder, pool=tmp_path / "each"), device="cpu", **options)
+    assert len(decoded) == 70 + len(set(files.values()))
+    assert once.table() == each.table()
+    assert np.array_equal(once.vectors(), each.vectors())
 
 
 def test_stages_run_in_another_process_give_the_same_pool(tmp_path, pool, encoder):

@@ -210,7 +210,7 @@ def _heading(plan: Summary) -> Iterator[str]:
     if method in BY_GAIN:
         kind = "" if settings["gain"] == "all" else f"{settings['gain']} "
         details.append(f"{'raw' if settings['raw_gain'] else 'corrected'} {kind}gain")
-    details.append(settings["draw"])
+    details += [settings["draw"], *["order shards"] * (settings["order"] == "shards")]
     if "quarters" not in plan:
         details.append(f"max repeat {settings['max_repeat'] or 'none'}")
     lengths = " and ".join(f"{length:,}" for length in dict.fromkeys(plan["epoch_lengths"]))

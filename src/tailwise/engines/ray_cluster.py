@@ -13,9 +13,10 @@ from unittest.mock import patch
 from tailwise.errors import TailwiseError, needing, require
 from tailwise.tasks import Engine
 
-# Whoever reaches Ray's ports can run code there. The second, despite its name, works on Linux too.
+# Whoever reaches Ray's ports can run code there. The third, despite its name, works on Linux too.
 PRIVATE = {
     "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),  # Ray reads it once in a process
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
@@ -50,8 +51,7 @@ def connected(address: str | None, device: str | None, pool: Path) -> Iterator[E
 
 @contextmanager
 def _session(address: str | None) -> Iterator[None]:
-    private = PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex()} | dict(os.environ)
-    with patch.dict(os.environ, {} if address else private):
+    with patch.dict(os.environ, {} if address else PRIVATE | dict(os.environ)):
         with needing("ray"):
             import ray
         if ray.is_initialized():

@@ -59,7 +59,7 @@ def size(path: Place) -> int:
     if isinstance(path, Path):
         return size_of(path)
     remote.forget()
-    return path.survey()[0] if path.is_file() else sum(size for size, _ in path.files().values())
+    return sum(size for size, _ in path.files().values()) if path.is_dir() else path.survey()[0]
 
 
 def announce(path: Place, estimated_bytes: float) -> None:

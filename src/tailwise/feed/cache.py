@@ -5,11 +5,12 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -87,16 +88,26 @@ class PieceCache:
     def _copy(self, piece: int, source: str) -> None:
         _, start, stop = self._plan.strata.pieces[:, piece].tolist()
         try:
-            with open(f"{self.folder}/{piece}", "ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+            with open(f"{self.folder}/{piece}", "ab") as file, _alone_with(file):
                 start += os.fstat(file.fileno()).st_size
                 try:
                     data = read_range(source, start, stop) if start < stop else b""
                 except OSError:
                     return
                 file.write(data)
+                file.flush()
         except OSError as error:
             raise _unwritable(self.folder, error) from None
+
+
+@contextmanager
+def _alone_with(file: BinaryIO) -> Iterator[None]:
+    """Closing it would not free the lock if this process had forked meanwhile."""
+    fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 @cache

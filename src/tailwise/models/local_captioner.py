@@ -9,13 +9,11 @@ from PIL import Image
 
 from tailwise.devices import fastest_dtype
 from tailwise.errors import require
-from tailwise.models.captions import MAX_TOKENS, PROMPT, Failed
+from tailwise.models.captions import BATCH, MAX_TOKENS, PROMPT, Failed
 from tailwise.models.pretrained import load_model, loading, quiet
 from tailwise.models.settings import CleanSettings
 from tailwise.models.weights import Weights
 from tailwise.tasks import local_map, spans
-
-BATCH = {"cpu": 8, "mps": 16, "cuda": 64}
 
 
 class LocalCaptioner:

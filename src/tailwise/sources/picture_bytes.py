@@ -1,5 +1,6 @@
 """Reading samples' pictures back from their sources."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -52,6 +53,10 @@ class Picture:
         data, self.fetched = self._read(self.length, 0), None
         self._require(len(data), lambda count, at: data[at : at + count])
         return data
+
+    def digest(self) -> bytes:
+        """Of what now lies there."""
+        return hashlib.sha256(self._read(self.length, 0) if self.is_there else b"").digest()
 
     def check(self) -> None:
         """Raise what reading it would, at the cost of two small reads."""

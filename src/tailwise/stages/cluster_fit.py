@@ -18,7 +18,7 @@ from tailwise.vectors.kernels import Floats, Ints
 from tailwise.vectors.rows import Matrix, UnitRows
 from tailwise.vectors.settings import ClusterSettings, Compute, default_k
 
-RECENT_ROWS, COMMIT_ROWS = 2**13, 2**18
+RECENT_ROWS, COMMIT_ROWS = 2**13, 2**20
 
 
 @dataclass(frozen=True)

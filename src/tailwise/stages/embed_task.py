@@ -1,7 +1,7 @@
 """Embedding one part of a pool. Each core takes its own batches, or decodes them for a GPU."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from tailwise.models.pairs import PairEncoder
 from tailwise.models.settings import EmbedSettings
 from tailwise.models.vision import VisionEncoder
 from tailwise.sources.picture_bytes import Picture, fetch, read_pictures
+from tailwise.stages.copies import Copies
 from tailwise.store.files import write_part
 from tailwise.store.manifest import Part
 from tailwise.store.schemas import SCHEMAS
@@ -43,6 +44,7 @@ class EmbedTask:
 
     pool: Snapshot
     models: Models
+    _copies: dict[tuple[str, ...], Copies] = field(default_factory=dict)  # by the encoders
 
     def __call__(self, span: slice) -> dict[str, Part]:
         """Write the part's vectors, zero for a dropped row, and its pictures' problems."""
@@ -64,7 +66,8 @@ class EmbedTask:
             values["pair_image"] = self.pool.array("image")[span]
             problems: Problems = [None] * len(view.rows)
         else:
-            vectors, problems = _encode(view, list(encoders.values()))
+            copies = self._copies.setdefault(tuple(encoders), Copies())
+            vectors, problems = _encode(view, list(encoders.values()), copies)
             values |= zip(encoders, vectors, strict=True)
         if span.start >= image.rows:
             values.setdefault("image", values.get("pair_image"))
@@ -87,14 +90,21 @@ def score_captions(
     return texts, np.einsum("ij,ij->i", pictures, texts, dtype=np.float32)
 
 
-def _encode(view: View, encoders: list[VisionEncoder]) -> tuple[list[Halves], Problems]:
-    wanted = np.flatnonzero(pc.coalesce(view.source_problem, view.picture_problem).is_null())
+def _encode(
+    view: View, encoders: list[VisionEncoder], copies: Copies
+) -> tuple[list[Halves], Problems]:
+    wanted = np.flatnonzero(
+        pc.coalesce(view.source_problem, view.picture_problem).is_null()
+    ).tolist()
     readers = read_pictures(view)
     known = pc.coalesce(view.picture_problem, pc.if_else(view.missing, SOURCE_MISSING, None))
     problems: Problems = known.to_pylist()
     frames = partial(_frames, readers, [encoder.framing for encoder in encoders])
     device = encoders[0].device
-    batches = [wanted[span].tolist() for span in spans(0, len(wanted), BATCH[device.type])]
+    if device.type == "cpu":
+        fetch([readers[i] for i in wanted])  # its batches are too small to merge reads
+        wanted = copies.unseen({i: readers[i] for i in wanted})
+    batches = [wanted[span] for span in spans(0, len(wanted), BATCH[device.type])]
 
     def encoded(decoded: Frames) -> Frames:
         torch.init_num_threads()
@@ -104,7 +114,6 @@ def _encode(view: View, encoders: list[VisionEncoder]) -> tuple[list[Halves], Pr
     results: list[list[torch.Tensor]] = [[] for _ in encoders]
     with one_core_per_thread() as cores:
         if device.type == "cpu":
-            fetch([readers[i] for i in wanted])  # its batches are too small to merge reads
             done = prefetch(lambda which: encoded(frames(which)), batches, cores, ahead=2 * cores)
         else:
             done = map(encoded, _ahead(frames, batches, device, cores))
@@ -121,6 +130,8 @@ def _encode(view: View, encoders: list[VisionEncoder]) -> tuple[list[Halves], Pr
     for encoder, blocks, array in zip(encoders, results, vectors, strict=True):
         if read:
             array[read] = _finite(encoder, torch.cat(blocks).cpu().numpy())
+    if device.type == "cpu":
+        copies.complete(vectors, problems)
     return vectors, problems
 
 

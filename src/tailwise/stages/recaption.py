@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, notice
 from tailwise.images.framing import within
-from tailwise.models.captions import PICTURE_SIDE, Failed, plain
+from tailwise.models.captions import BATCH, PICTURE_SIDE, Failed, plain
 from tailwise.models.loaded import Models
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, is_server
 from tailwise.progress import WORTH_A_LINE, duration, progress
@@ -90,8 +90,12 @@ def recaption(
         outdated = View(pool, _by_others(pool, author))
         waiting.append(outdated.rows[outdated.misfit & outdated.usable])
     task = CaptionTask(pool, settings, captioner.revision, models)
-    asking = local_map if is_server(settings.captioner) else run  # its key and its limit stay here
-    _caption(writer, task, np.sort(np.concatenate(waiting)), captioner.at_once, author, asking)
+    asking: Map
+    if is_server(settings.captioner):  # its key and its limit stay in this process
+        asking, at_once = local_map, captioner.at_once
+    else:
+        asking, at_once = run, BATCH["cuda"] if models.gpu_workers else captioner.at_once
+    _caption(writer, task, np.sort(np.concatenate(waiting)), at_once, author, asking)
     check(writer, models, run)
 
 
@@ -111,7 +115,7 @@ def _caption(
             if gave_up:
                 break
             left = (time.monotonic() - started) / len(rows) * (total - len(rows))
-            if number == 0 and done and left > WORTH_A_LINE:
+            if run is local_map and number == 0 and done and left > WORTH_A_LINE:
                 print(
                     f"{total:,} samples need a new caption. By a trial of {len(rows)}, {author} "
                     f"will take about {duration(left)}. --captioner none drops them instead.",

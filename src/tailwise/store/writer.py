@@ -28,12 +28,14 @@ from tailwise.store.manifest import MANIFEST, Column, Manifest, Part
 from tailwise.store.plans import pinned_files
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import by_part
+from tailwise.tasks import spans
 
 Change = Callable[[Any, NDArray[np.int64], NDArray[np.int64]], Any]
 
 LOCK, HOLDER = "lock", "lock.holder"
 JOIN_PARTS = 8
 LARGE_PART_ROWS, LARGE_PART_BYTES = JOIN_PARTS**6, 2**26  # a part that is both is not joined
+FILLED_PART_ROWS = 2**20
 
 
 class Writer:
@@ -56,7 +58,8 @@ class Writer:
 
     def extended(self, name: str, part: Part) -> Column:
         """The column with one more part, ready to commit."""
-        return self._joined(name, self.now.column(name), part)
+        by_bytes = LARGE_PART_BYTES * part.rows // (self.root / part.file).stat().st_size
+        return self._joined(name, self.now.column(name), part, max(LARGE_PART_ROWS, by_bytes))
 
     def appended(self, name: str, values: pa.Table | NDArray[Any]) -> Column:
         return self.extended(name, Part(*write_part(self.root, name, values)))
@@ -86,24 +89,24 @@ class Writer:
             return array
 
         column = self.changed(name, rows, fill)
-        start = column.rows
-        beyond = rows >= start
-        if not beyond.any():
-            return column
-        array = np.full(rows[-1] + 1 - start, -1, values.dtype)
-        array[rows[beyond] - start] = values[beyond]
-        return self._joined(name, column, Part(*write_part(self.root, name, array)))
+        for span in spans(column.rows, int(rows[-1]) + 1 if len(rows) else 0, FILLED_PART_ROWS):
+            own = slice(*np.searchsorted(rows, [span.start, span.stop]))
+            array = np.full(span.stop - span.start, -1, values.dtype)
+            array[rows[own] - span.start] = values[own]
+            part = Part(*write_part(self.root, name, array))
+            column = self._joined(name, column, part, LARGE_PART_ROWS)  # they are often rewritten
+        return column
 
     def saved(self, label: str, arrays: dict[str, NDArray[Any]]) -> dict[str, str]:
         """The arrays as the `files` of a column."""
         return {n: write_array(self.root, f"{label}-{n}", array) for n, array in arrays.items()}
 
-    def _joined(self, name: str, column: Column, part: Part) -> Column:
+    def _joined(self, name: str, column: Column, part: Part, large: int) -> Column:
         """Eight small parts of like size are joined into one, so that frequent commits leave few
         files, and a row is rewritten only a few times.
         """
         parts = [*column.parts, part]
-        while (run := _small_run(parts, (self.root / parts[-1].file).stat().st_size)) >= JOIN_PARTS:
+        while (run := _small_run(parts, large)) >= JOIN_PARTS:
             joined = join(self.root, name, [small.file for small in parts[-run:]])
             (self.root / parts[-1].file).unlink()  # the one that no commit has named
             parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
@@ -133,12 +136,12 @@ class Writer:
             (self.root / name).unlink(missing_ok=True)
 
 
-def _small_run(parts: list[Part], last_bytes: int) -> int:
+def _small_run(parts: list[Part], large: int) -> int:
     """How many of the last parts are below the next power of eight above the very last."""
     bound = JOIN_PARTS
     while bound <= parts[-1].rows:
         bound *= JOIN_PARTS
-    bound = min(bound, max(LARGE_PART_ROWS, LARGE_PART_BYTES * parts[-1].rows // last_bytes))
+    bound = min(bound, large)
     return next((i for i, part in enumerate(reversed(parts)) if part.rows >= bound), len(parts))
 
 

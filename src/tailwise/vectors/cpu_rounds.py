@@ -107,4 +107,4 @@ def _share_out(gib: float, centroids: Floats, cores: int) -> tuple[int, int]:
         f"{(fixed + 2 * per_thread) / 2**30 + 0.05:.1f} GiB. Raise it with --memory, or lower k.",
     )
     threads = min(cores, (memory - fixed) // per_thread - 1)
-    return threads, min(memory - fixed - (threads + 1) * per_thread, memory // 2)
+    return threads, min(memory - fixed - (threads + 1) * per_thread, memory // 4)
