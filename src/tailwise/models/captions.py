@@ -10,7 +10,7 @@ from PIL import Image
 PROMPT = "Describe this image in one short sentence."
 MAX_TOKENS = 48
 PICTURE_SIDE = 512
-BATCH = {"cpu": 8, "mps": 16, "cuda": 64}  # of a local model
+BATCH = {"cpu": 16, "mps": 16, "cuda": 64}  # of a local model
 
 _PICTURE = r"(?:image|picture|photo|photograph|scene)"
 _OPENER = re.compile(

@@ -44,26 +44,6 @@ class Int8Linear:
         return products.view(*tokens.shape[:-1], -1)
 
 
-class Converted(torch.nn.Module):
-    def __init__(self, linear: Any, norm: Any = None) -> None:
-        super().__init__()
-        self._linear = Int8Linear(linear.weight, linear.bias, norm)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self._linear(tokens.float()).to(tokens.dtype)
-
-
-def convert(layer: Any) -> None:
-    """One of SigLIP's layers, in place."""
-    for name in "q_proj", "k_proj", "v_proj", "out_proj":
-        norm = None if name == "out_proj" else layer.layer_norm1
-        setattr(layer.self_attn, name, Converted(getattr(layer.self_attn, name), norm))
-    layer.mlp.fc1, layer.mlp.fc2 = (
-        Converted(layer.mlp.fc1, layer.layer_norm2),
-        Converted(layer.mlp.fc2),
-    )
-
-
 def _largest(weight: Tensor) -> Tensor:
     return torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=1e-20)
 

@@ -7,8 +7,9 @@ import torch
 import transformers
 from PIL import Image
 
-from tailwise.devices import fastest_dtype
+from tailwise.devices import fastest_dtype, prefers_int8
 from tailwise.errors import require
+from tailwise.models import siglip
 from tailwise.models.captions import BATCH, MAX_TOKENS, PROMPT, Failed
 from tailwise.models.pretrained import load_model, loading, quiet
 from tailwise.models.settings import CleanSettings
@@ -30,6 +31,8 @@ class LocalCaptioner:
             )
         require(not missing, f"{weights.name} lacks weights that a captioner needs. Name another.")
         self._model.to(device)
+        if prefers_int8(device):
+            siglip.quantise(self._model)
         self._processor.tokenizer.padding_side = "left"
         pictures = self._processor.image_processor
         if getattr(pictures, "do_image_splitting", False):  # 17 tiles would each cost as much

@@ -11,7 +11,7 @@ import transformers
 from tailwise.devices import fastest_dtype, prefers_int8
 from tailwise.errors import TailwiseError, require
 from tailwise.images.framing import Framing
-from tailwise.models import dino
+from tailwise.models import dino, siglip
 from tailwise.models.pretrained import load_model, loading
 from tailwise.models.settings import EmbedSettings
 from tailwise.models.weights import Weights
@@ -55,7 +55,7 @@ class VisionEncoder:
             model.config.mask_ratio = 0
         self.model = model.to(device)
         if quantise and prefers_int8(device):
-            _quantise_siglip(model)
+            siglip.quantise(model)
         self._forward = getattr(model, "get_image_features", model.forward)
         self._project = None
         if retrieval:
@@ -105,15 +105,6 @@ class VisionEncoder:
                 f"{self.weights.name} does not run on {size} px pictures on {self.device} "
                 f"({error}). Choose another --embed-size or encoder."
             ) from error
-
-
-def _quantise_siglip(model: Any) -> None:
-    """Only the base model is known to bear it."""
-    for layer in list(model.modules()):
-        if type(layer).__name__ == "SiglipEncoderLayer" and layer.embed_dim == 768:
-            from tailwise.models.int8 import convert  # numba is slow to import
-
-            convert(layer)
 
 
 def _framing(processor: Any, size: int | None) -> Framing:
