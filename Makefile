@@ -15,16 +15,20 @@ test: .venv/installed-dev .venv/img2dataset/installed .venv/seaweedfs/bin/weed
 	$(BIN)/pytest
 
 # PHOTOS is a folder of 1,000 or more JPEGs.
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/seaweedfs/bin/weed
 	$(if $(PHOTOS),,$(error Name a folder of JPEGs, as in: make bench PHOTOS=photos))
 	$(BIN)/python benchmarks/machine.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/pipeline.py "$(PHOTOS)"
+	$(BIN)/python benchmarks/cleaning.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/patch_vectors.py "$(PHOTOS)" $(PATCHES)
 	$(BIN)/python benchmarks/kmeans.py $(PATCHES) --k 8192
 	$(BIN)/python benchmarks/gain.py $(PATCHES) --rows 200000 --width 256
+	$(BIN)/python benchmarks/shapes.py $(PATCHES)
 	$(BIN)/python benchmarks/feeding.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/sources.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/epoch_order.py
+	$(BIN)/python benchmarks/mixing.py
+	if [ -x .venv/seaweedfs/bin/weed ]; then $(BIN)/python benchmarks/s3.py "$(PHOTOS)"; fi
 
 bench-gpu: .venv/installed-bench
 	$(if $(PHOTOS),,$(error Name a folder of JPEGs, as in: make bench-gpu PHOTOS=photos))

@@ -20,7 +20,10 @@ start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK")
 
 srun --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" \
     "${start[@]}" --head --port "$port" --include-dashboard=false &
-until ray health-check --address "$head:$port" 2>/dev/null; do sleep 2; done
+until ray health-check --address "$head:$port" 2>/dev/null; do
+    kill -0 $!  # ends the job if the head has failed
+    sleep 2
+done
 if ((SLURM_NNODES > 1)); then
     srun --nodes=$((SLURM_NNODES - 1)) --ntasks=$((SLURM_NNODES - 1)) --no-kill \
         --exclude="$SLURMD_NODENAME" "${start[@]}" --address "$head:$port" &

@@ -147,6 +147,19 @@ def test_equal_bytes_are_encoded_once_and_nothing_else_changes(
     assert np.array_equal(once.vectors(), each.vectors())
 
 
+@pytest.mark.parametrize(
+    "need", [{"method": "infogrowth"}, {"duplicates": "drop"}, {"where": "gain > 0"}]
+)
+def test_without_score_gains_wait_until_something_needs_them(tmp_path, encoder, need):
+    shard, options = (
+        write_shard(tmp_path / "a.tar", range(40)),
+        {"pool": tmp_path / "pool", "score": False},
+    )
+    pool = tailwise.curate(shard, encoder=encoder, **options)
+    assert (pool.table()["gain"].null_count, pool.plan().epoch_length) == (40, 20)
+    assert tailwise.curate(**options, **need).table()["gain"].null_count == 0
+
+
 def test_stages_run_in_another_process_give_the_same_pool(tmp_path, pool, encoder):
     far = tailwise.add(tmp_path / "a.tar", pool=tmp_path / "far")
     spawn = multiprocessing.get_context("spawn")

@@ -16,12 +16,14 @@ from tailwise.plans import plan as plans
 from tailwise.plans.epoch import Strata
 from tailwise.plans.quotas import ONE
 from tailwise.reports import groups
+from tailwise.stages.score import Scorer
 from tailwise.store import view
 from tailwise.store.files import write_table
 from tailwise.store.manifest import Part
 from tailwise.store.plans import write_version
 from tailwise.store.writer import writing
 from tailwise.vectors import layout, spread
+from tailwise.vectors.settings import Compute
 
 pytestmark = pytest.mark.filterwarnings("ignore::tailwise.TailwiseWarning")
 
@@ -110,6 +112,8 @@ def test_rows_past_2_to_the_32_are_drawn_and_read(tmp_path):
     assert batch.captions == [f"caption {row - 2**32}" for row in batch.rows.tolist()]
     assert sorted(tailwise.Sampler(pool.plan("far"))) == list(range(2**32, 2**32 + 8))
     assert pool.table(["row", "key"], [2**32 + 5]).to_pylist() == [{"row": 2**32 + 5, "key": "5"}]
+    with writing(pool.path) as writer, pytest.raises(tailwise.TailwiseError, match="--no-score"):
+        Scorer(writer, Compute()).update(save=False)
 
 
 def test_many_shards_leave_a_small_manifest_and_no_open_files(tmp_path):

@@ -95,6 +95,7 @@ def curate(
     where: o.Where = None,
     top: o.Top = None,
     subset: o.Subset = None,
+    score: o.Score = True,
     report: o.Report = True,
     json: o.Json = False,
 ) -> None:

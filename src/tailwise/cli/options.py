@@ -122,6 +122,9 @@ WrongLabels = Annotated[
     _option("Cleaning", "WHAT", f"{', '.join(WRONG_LABELS)}.", CleanSettings.wrong_labels),
 ]
 
+Score = Annotated[
+    bool, _flag("Scoring", "--score/--no-score", "Compute gains even if nothing needs them.")
+]
 Neighbours = Annotated[
     int | None, _option("Scoring", "K", "Earlier samples in a gain.", ScoreSettings.neighbours)
 ]

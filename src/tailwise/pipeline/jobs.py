@@ -55,6 +55,7 @@ def curate(
     rebuild: bool = False,
     same_model: bool = False,
     refit: bool = False,
+    score: bool = True,
     report: bool = True,
     **options: Unpack[CurateOptions],
 ) -> Pool:
@@ -63,7 +64,8 @@ def curate(
     With `limit`, only an even sample of that many is added. Whatever matches a picture of the
     sources in `exclude` is dropped. `rebuild` allows another model to replace stored vectors or
     generated captions, and `same_model` vouches for further `embeddings`.
-    `refit` fits the clusters anew. `memory` is k-means' budget in GiB. With
+    `refit` fits the clusters anew. Without `score`, gains are computed only if the plan or the
+    dropping of duplicates needs them. `memory` is k-means' budget in GiB. With
     `engine="ray"` the work runs on a local Ray, or on the cluster at `ray_address`.
     """
     given, held_out = checked(options, CurateOptions), _held_out(exclude, pool)
@@ -78,7 +80,8 @@ def curate(
         run.embed()
         run.exclude()
         run.clean()
-        run.score()
+        if score or run.needs_gains(name):
+            run.score()
         run.cluster(memory, refit)
         run.plan(name)
         if report:

@@ -1,6 +1,7 @@
 """One run of some stages on a pool. Each takes its recorded settings, with the given over them."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -19,7 +20,7 @@ from tailwise.pipeline.options import (
     ScoreOptions,
     over,
 )
-from tailwise.plans.settings import FILTERS, PlanSettings
+from tailwise.plans.settings import BY_GAIN, FILTERS, PlanSettings
 from tailwise.sources.discovery import Found
 from tailwise.sources.patterns import Pattern
 from tailwise.stages import add, clean, cluster, embed, exclude, given, plan, score
@@ -157,6 +158,15 @@ class Run:
             rebuild=replacing,
             run=self._for_models,
             search=self._engine.threads,
+        )
+
+    def needs_gains(self, name: str) -> bool:
+        settings = self._plan_settings(name)
+        words = f"{settings.where} {settings.top}".lower()
+        return bool(
+            settings.method in BY_GAIN
+            or self.score_settings.duplicates == "drop"
+            or re.search(plan.FILTERED_BY["gains"], words)
         )
 
     def score(self, *, save: bool = True) -> None:

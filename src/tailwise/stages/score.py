@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tailwise.errors import require
 from tailwise.plans.trend import fit_trend
 from tailwise.progress import progress
 from tailwise.stages.embed import SCORES
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tailwise.stages.searches import Searches
 
 PART_ROWS, MOST_PART_ROWS = 2**18, 2**22
+MOST_ROWS = 2**31
 PARTS_IN_POOL = 16  # a large pool takes larger parts, because each one saves the index
 
 
@@ -64,6 +66,11 @@ class Scorer:
         """
         writer = self._writer
         if not is_finished(writer.now):
+            require(
+                writer.now.rows < MOST_ROWS,
+                f"The index for gains holds fewer than {MOST_ROWS:,} samples. Give `curate` "
+                "--no-score, or split the pool.",
+            )
             rows, settled = self._unscored()
             with progress("Scoring", len(rows), "samples") as advance:
                 while len(rows):
