@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from colours import swapped, write_patches
-from making import blobs, command, run, write_shard
+from making import blobs, command, run, unit, write_shard
 from on_ray import whereabouts
 
 import tailwise
@@ -19,6 +19,9 @@ from tailwise.engines.ray_cluster import PRIVATE
 from tailwise.errors import notice
 from tailwise.models.loaded import Models
 from tailwise.store.manifest import MANIFEST, Manifest
+from tailwise.vectors import kmeans
+from tailwise.vectors.rows import UnitRows
+from tailwise.vectors.settings import Compute
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +106,15 @@ def test_each_gpu_has_one_worker_which_loads_a_model_once(engine):
         seen |= set(engine.gpus(whereabouts, [Models(gpu_workers=True)] * 20))
     seen |= set(engine.gpus(whereabouts, [Models(gpu_workers=True)] * 20))
     assert sorted((gpu, device) for gpu, device, *_ in seen) == [("0", "cuda"), ("1", "cuda")]
+
+
+def test_the_workers_of_gpus_give_rows_their_centroids(engine, monkeypatch):
+    monkeypatch.setattr(kmeans, "GPU_TASK_ROWS", 70)
+    vectors, groups = blobs([100] * 3)
+    centroids = unit([vectors[groups == group].sum(0) for group in range(3)])
+    rows = UnitRows(vectors, np.arange(1, 300))
+    found = kmeans.assign(rows, centroids, Compute(gpus=engine.gpus))
+    assert np.array_equal(kmeans.collect(rows, found), groups[1:])
 
 
 def test_a_task_s_notices_and_errors_reach_the_caller(engine):
