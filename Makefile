@@ -19,6 +19,7 @@ bench: .venv/installed-bench .venv/seaweedfs/bin/weed
 	$(if $(PHOTOS),,$(error Name a folder of JPEGs, as in: make bench PHOTOS=photos))
 	$(BIN)/python benchmarks/machine.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/pipeline.py "$(PHOTOS)"
+	$(BIN)/python benchmarks/older_cpu.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/cleaning.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/patch_vectors.py "$(PHOTOS)" $(PATCHES)
 	$(BIN)/python benchmarks/kmeans.py $(PATCHES) --k 8192

@@ -66,6 +66,7 @@ class Workers:
 
     def __init__(self, pool: Path) -> None:
         self._pool, self._resource, self._numbers = pool, "", count()
+        self._actor: Any = ray.remote(Worker)
         self._starting: dict[Any, Any] = {}
         self._loads: dict[Any, int] = {}  # of the workers that have started
         self._looked, self._staffed = 0.0, time.monotonic()
@@ -147,10 +148,9 @@ class Workers:
         require(unstaffed < GIVE_UP_AFTER, f"{lack} 30 minutes. See `ray status`, and rerun.")
         if unstaffed > TELL_AFTER:
             notice(f"{lack} a minute. `ray status` shows what holds them.")
+        cores = _cores_for_gpu() if resource == "GPU" else 1
         for _ in range(max(total(resource), 1) - len(self._loads) - len(self._starting)):
-            cores = _cores_for_gpu() if resource == "GPU" else 1
-            actor: Any = ray.remote(Worker)
-            worker = actor.options(num_cpus=cores, num_gpus=int(resource == "GPU")).remote()
+            worker = self._actor.options(num_cpus=cores, num_gpus=int(resource == "GPU")).remote()
             self._starting[worker.start.remote(self._pool, max(cores, 1))] = worker
 
     def _lost(self, job: Job, worker: Any, error: RayError) -> Job:
