@@ -12,7 +12,7 @@ test: .venv/installed-dev .venv/img2dataset/installed .venv/seaweedfs/bin/weed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # PHOTOS is a folder of 1,000 or more JPEGs.
 bench: .venv/installed-bench .venv/seaweedfs/bin/weed

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import buckets
 import colours
+import numba
 import numpy as np
 import pytest
 import torch
@@ -20,6 +21,10 @@ from tailwise.models import server_captioner
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # the GPU's kernels then run on NumPy
+
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):  # numba's cache has no lock
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / worker)
+    numba.config.reload_config()
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test asks a cloud for credentials
 
