@@ -1,7 +1,6 @@
 """One run of some stages on a pool. Each takes its recorded settings, with the given over them."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -162,11 +161,10 @@ class Run:
 
     def needs_gains(self, name: str) -> bool:
         settings = self._plan_settings(name)
-        words = f"{settings.where} {settings.top}".lower()
-        return bool(
+        return (
             settings.method in BY_GAIN
             or self.score_settings.duplicates == "drop"
-            or re.search(plan.FILTERED_BY["gains"], words)
+            or "gains" in plan.filtered_by(settings)
         )
 
     def score(self, *, save: bool = True) -> None:

@@ -8,13 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailwise.images.decode import SUFFIXES
-from tailwise.remote import Place, Remote
+from tailwise.remote import URL, Place, Remote
 from tailwise.sources import annotations, delimited, parquet, roles
 from tailwise.sources.settings import Mistaken, ReadSettings
 
 ENDING = re.compile(r"\.(parquet|(csv|tsv|txt|json|jsonl|ndjson)(\.(gz|bz2|zst))?)$", re.I)
 PICTURE_NAME = re.compile(rf"\.({'|'.join(sorted(SUFFIXES))})(#\d+)?$", re.I)
-URL = re.compile(r"\w+://")
 
 
 def load(path: Path, settings: ReadSettings) -> pa.Table:

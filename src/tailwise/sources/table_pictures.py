@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.remote import URL
 from tailwise.sources import parquet, paths, roles
 from tailwise.sources.sample import (
     MAX_PICTURE_BYTES,
@@ -20,7 +21,6 @@ from tailwise.sources.sample import (
     to_table,
 )
 from tailwise.sources.settings import Context, Mistaken
-from tailwise.sources.table_files import URL
 from tailwise.sources.unpacking import Unpacked
 from tailwise.store.stored import Values
 

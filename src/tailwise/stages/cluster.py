@@ -9,7 +9,7 @@ from tailwise.stages.embed import require_vectors
 from tailwise.store.selecting import rows_where
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import Mask
-from tailwise.store.view import View
+from tailwise.store.view import View, scan
 from tailwise.store.writer import Writer
 from tailwise.vectors.settings import ClusterSettings, Compute, default_k
 
@@ -64,8 +64,7 @@ def cluster(
 
     from tailwise.stages.cluster_fit import ClusterFit  # torch takes over a second
 
-    rows = rows_where(pool, _is_ready)
-    samples = len(rows)
+    samples = sum(int(_is_ready(view).sum()) for view in scan(pool))
     require(
         samples,
         f"All samples in {pool.root} are dropped or pending. `tailwise status` gives the reasons.",
@@ -77,6 +76,7 @@ def cluster(
         if grown:
             work.grow(rows, before, facts)
     else:
+        rows = rows_where(pool, _is_ready)
         whole = inputs["image"] == pool.rows and not pool.is_quick_look
         k = settings.clusters or default_k(samples)
         facts["settings"] = asdict(replace(settings, clusters=k) if whole else settings)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailwise.errors import notice
+from tailwise.plans.grouping import sizes_of
 from tailwise.progress import progress
 from tailwise.store.manifest import Column
 from tailwise.store.snapshot import Snapshot
@@ -83,7 +84,7 @@ class ClusterFit:
         writer.commit({"cluster": replace(column, made_by=column.made_by | {"finished": True})})
         merge = column.made_by["settings"]["merge"]
         parts = writer.now.array("cluster").parts
-        sizes = sum(np.bincount(part[part >= 0], minlength=len(centroids)) for part in parts)
+        sizes = sum(sizes_of(part, len(centroids)) for part in parts)
         clustering.check_balance(np.asarray(sizes), merge)
 
 

@@ -52,7 +52,17 @@ def check_name(name: str) -> None:
 def recorded(pool: Snapshot, name: str) -> PlanSettings:
     """The settings of the newest version of `name`, or else of the default plan."""
     known = [n for n in (name, DEFAULT) if n in pool.manifest.plans]
-    return PlanSettings(**SavedPlan(pool, known[0]).facts["asked"]) if known else PlanSettings()
+    return _asked(SavedPlan(pool, known[0])) if known else PlanSettings()
+
+
+def _asked(plan: SavedPlan) -> PlanSettings:
+    return PlanSettings(**plan.facts["asked"])
+
+
+def filtered_by(settings: PlanSettings) -> list[str]:
+    """The stored columns that its filters may read."""
+    words = f"{settings.where} {settings.top}".lower()
+    return [column for column, pattern in FILTERED_BY.items() if re.search(pattern, words)]
 
 
 def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
@@ -75,7 +85,7 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     listing = settings.subset and subset.digest(settings.subset)
     if name in pool.manifest.plans:
         newest = SavedPlan(pool, name)
-        same = recorded(pool, name) == asked and newest.facts.get("subset") == listing
+        same = _asked(newest) == asked and newest.facts.get("subset") == listing
         same &= (newest.settings.order == "shards") == (settings.order == "shards")
         if same and is_current(pool, newest):
             return
@@ -203,11 +213,7 @@ def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, Any]:
     if settings.method == "top-score":
         inputs["scores"] = [part.file for part in pool.column("fits").parts]
     if settings.filters:
-        words = f"{settings.where} {settings.top}".lower()
         inputs["filtered"] = [
-            part.file
-            for column, pattern in FILTERED_BY.items()
-            if re.search(pattern, words)
-            for part in pool.column(column).parts
+            part.file for column in filtered_by(settings) for part in pool.column(column).parts
         ]
     return inputs
