@@ -4,7 +4,9 @@ import numpy as np
 
 import tailwise
 from tailwise.plans import selections
+from tailwise.plans.implied import variety
 from tailwise.plans.plan import Plan
+from tailwise.plans.quotas import in_units, share_out
 from tailwise.plans.settings import PlanSettings
 from tailwise.plans.trend import correction, fit_trend
 from tailwise.vectors.clustering import shared_direction
@@ -27,9 +29,14 @@ def random(pool, **options):
     return by_strata(pool, np.zeros(len(pool.targets), int), "random", **options)
 
 
+def concepts(pool, clusters, **options):
+    varied = variety([(clusters, corrected(pool.gains))], clusters.max() + 1)
+    return Plan.from_strata(clusters, settings(pool, "concepts", **options), varied)
+
+
 def default(pool, **options):
     own = {"auto_alpha": "alpha" not in options, "auto_repeat": "max_repeat" not in options}
-    return by_strata(pool, pool.linked.assignments, **own, **options)
+    return concepts(pool, pool.linked.assignments, **own, **options)
 
 
 def dynamics(pool, **options):
@@ -44,9 +51,20 @@ def classes(pool):
     return None if pool.labels is None else by_strata(pool, pool.labels, "classes")
 
 
+def informed(pool):
+    """The most that better weights for these clusters are likely to give: it sees the labels."""
+    if pool.labels is None:
+        return None
+    clusters, chosen = pool.linked.assignments, settings(pool, "concepts")
+    sizes, total = np.bincount(clusters), chosen.epoch_length(len(clusters))
+    weights = np.bincount(clusters, np.bincount(pool.labels)[pool.labels] ** (chosen.alpha - 1))
+    quotas = share_out(weights, caps := sizes * chosen.max_repeat, np.array(total))
+    return Plan.of(clusters, sizes, in_units(quotas, caps, total, np.argsort(sizes)), chosen)
+
+
 def reclustered(pool, vectors, **options):
     found = tailwise.find_clusters(vectors, seed=pool.seed, **options)
-    return by_strata(pool, found.assignments, auto_alpha="merge" not in options)
+    return concepts(pool, found.assignments, auto_alpha="merge" not in options)
 
 
 def joint(pool, weight):

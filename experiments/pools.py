@@ -1,16 +1,18 @@
 """The pools that plans are compared on. A seed gives its own cut of the data."""
 
+import json
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from debian import TITLES
 from flickr import Flickr
 from sets import FLOODED, STUDENT, TEACHER, Sets
 
 import tailwise
 from tailwise.models.settings import PAIR_ENCODER
-from tailwise.trials.exams import Exam
+from tailwise.trials.exams import Exam, hold_out
 from tailwise.trials.heads import LinearHead, PairHead
 from tailwise.vectors.settings import PUBLISHED_MERGE
 
@@ -107,14 +109,49 @@ def flooded(sets, seed):
     return Cut(parts, (sets.test, slice(None)), seed, fraction=0.1)
 
 
+def _natural(pictures, classes, each, seed):
+    """These classes at their own sizes, less `each` pictures to score on."""
+    held = _falling(pictures, classes, each, 1, np.random.default_rng(seed))
+    rest = np.setdiff1d(np.flatnonzero(np.isin(pictures.labels, classes)), held)
+    return Cut([(pictures, rest)], (pictures, held), seed)
+
+
 def caltech(sets, seed):
-    classes = np.unique(sets.caltech.labels)
-    held = _falling(sets.caltech, classes, 15, 1, np.random.default_rng(seed))
-    rest = np.setdiff1d(np.arange(len(sets.caltech.labels)), held)
-    return Cut([(sets.caltech, rest)], (sets.caltech, held), seed)
+    return _natural(sets.caltech, np.unique(sets.caltech.labels), 15, seed)
+
+
+def clip_art(sets, seed):
+    names, sizes = np.unique(sets.clip_art.names, return_counts=True)
+    return _natural(sets.clip_art, np.flatnonzero((sizes >= 20) & (names != "unsorted")), 8, seed)
+
+
+def fashion(sets, seed):
+    pictures, random = sets.fashion, np.random.default_rng(seed)
+    drawn = _falling(pictures, range(10), 1000, 1, random).reshape(10, -1)
+    sizes = np.geomspace(800, 16, 10).astype(int)
+    rows = np.concatenate([own[:size] for own, size in zip(drawn, sizes, strict=True)])
+    return Cut([(pictures, rows)], (pictures, drawn[:, 800:].ravel()), seed)
+
+
+def titled(sets, seed):
+    """Open Clip Art with its own titles, held out as `tailwise trial` does."""
+    pictures, random = sets.clip_art, np.random.default_rng(seed)
+    known = json.loads((pictures.folder / TITLES).read_text())
+    titles = np.array([known[path.stem] for path in pictures.paths], object)
+    rows = random.permutation(np.flatnonzero(titles != ""))
+    held = rows[hold_out(pa.array(titles[rows]), random)]
+    rest, student = rows[~np.isin(rows, held)], pictures.vectors(STUDENT)
+    return Pool(
+        teacher=pictures.vectors(TEACHER)[rest],
+        student=student[rest],
+        targets=pa.array(titles[rest]),
+        exam=Exam.of(student[held], pa.array(titles[held]), pa.array(titles[rest])),
+        seed=seed,
+    )
 
 
 CUTS = {"long tail": long_tail, "flooded": flooded, "balanced": balanced, "Caltech-101": caltech}
+CUTS |= {"Clip Art": clip_art, "Fashion": fashion}
 
 
 class Pools:
@@ -126,6 +163,8 @@ class Pools:
         return Flickr(self._root)
 
     def get(self, name, seed):
+        if name == "Clip Art's titles":
+            return titled(self.sets, seed)
         return CUTS[name](self.sets, seed).pool() if name in CUTS else self.flickr(seed)
 
     def flickr(self, seed, noise=0.0, cleaning=None):

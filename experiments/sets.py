@@ -4,6 +4,8 @@
     DATA/caltech-101/CLASS/*.jpg
     DATA/flickr8k/images/*.jpg and DATA/flickr8k/Flickr8k.token.txt
 
+Open Clip Art and Fashion-MNIST come from the packages that debian.py names.
+
 python experiments/sets.py DATA     # embeds them all, which the tables otherwise do as they go
 """
 
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import debian
 import numpy as np
 from PIL import Image, ImageEnhance
 
@@ -65,12 +68,26 @@ class Sets:
     @cached_property
     def copies(self):
         """Of every tenth CIFAR class, 200 pictures ten times over, cropped and lit anew."""
-        folder, random = self.cache / "copies", np.random.default_rng(0)
-        if not folder.exists():
-            draft = folder.with_suffix(".draft")
+
+        def write(folder):
+            random = np.random.default_rng(0)
             for label in np.unique(self.train.labels)[::FLOODED]:
                 for row in np.flatnonzero(self.train.labels == label)[:ORIGINALS]:
-                    _write_copies(self.train.paths[row], draft, random)
+                    _write_copies(self.train.paths[row], folder, random)
+
+        return self._made("copies", write)
+
+    @cached_property
+    def clip_art(self):
+        return self._made("clip-art", debian.write_clip_art)
+
+    @cached_property
+    def fashion(self):
+        return self._made("fashion", debian.write_fashion)
+
+    def _made(self, name, write):
+        if not (folder := self.cache / name).exists():
+            write(draft := folder.with_suffix(".draft"))
             draft.rename(folder)
         return Pictures(folder, self.cache)
 
@@ -88,6 +105,6 @@ def _write_copies(path, folder, random):
 if __name__ == "__main__":
     sets = Sets(Path(sys.argv[1]))
     sets.test.vectors(STUDENT)
-    for pictures in sets.train, sets.copies, sets.caltech:
+    for pictures in sets.train, sets.copies, sets.caltech, sets.clip_art, sets.fashion:
         for encoder in TEACHER, STUDENT:
             pictures.vectors(encoder)

@@ -13,11 +13,15 @@ from pathlib import Path
 import methods as m
 import numpy as np
 import torch
-from pools import CUTS, Pools
+from pools import Pools
 
 from tailwise.trials.leads import lead
 
-ALL, LOPSIDED = [*CUTS, "Flickr8k"], ["long tail", "flooded", "Caltech-101"]
+LOPSIDED = ["long tail", "flooded", "Caltech-101"]
+TUNED = ["long tail", "flooded", "balanced", "Caltech-101", "Flickr8k"]
+HELD_OUT = ["Clip Art", "Clip Art's titles", "Fashion"]
+MAIN = {"random rotation": m.random, "`concepts`": m.default}
+MAIN |= {"DynamiCS as published": m.published, "`classes`": m.classes}
 
 
 def drawn(plan, epochs):
@@ -74,17 +78,22 @@ def plans(pools):
         "`infogrowth`": lambda pool: m.by_gain(pool, m.corrected(pool.gains)),
         "`combined`": lambda pool: m.by_gain(pool, m.corrected(pool.gains), "combined"),
         "`classes`, which sees the labels": m.classes,
+        "clusters weighed by their members' true classes": m.informed,
     }
-    return rows, on(pools, ALL)
+    return rows, on(pools, TUNED)
+
+
+def held_out(pools):
+    longer = on(pools, HELD_OUT, epochs=6)
+    return MAIN, on(pools, HELD_OUT) | {f"{name}, 6 epochs": c for name, c in longer.items()}
 
 
 def budgets(pools):
-    rows = {"random rotation": m.random, "`concepts`": m.default}
-    rows |= {"DynamiCS as published": m.published, "`classes`": m.classes}
     cases = {"6 epochs": {"epochs": 6}, "a third of the rate": {"rate": 0.003}}
     cases |= {"three times the rate": {"rate": 0.03}}
     columns = {name: on(pools, ["long tail"], **case)["long tail"] for name, case in cases.items()}
     longer = on(pools, ["flooded", "Flickr8k"], epochs=6)
+    rows = MAIN | {"`concepts` with `--max-repeat 2`": partial(m.default, max_repeat=2)}
     return rows, columns | {f"{name}, 6 epochs": column for name, column in longer.items()}
 
 
@@ -102,6 +111,7 @@ def dynamics(pools):
 def ours(pools):
     rows = {
         "`concepts`": m.default,
+        "without variety": lambda pool: m.by_strata(pool, pool.linked.assignments),
         "independent draws": partial(m.default, draw="independent"),
         **{
             f"repeat cap {cap or 'none'}": partial(m.default, max_repeat=cap)
@@ -116,7 +126,7 @@ def ours(pools):
         ),
         **{f"text weight {weight}": partial(m.joint, weight=weight) for weight in (0.5, 1)},
     }
-    return rows, on(pools, ALL)
+    return rows, on(pools, TUNED)
 
 
 def noise(pools):
@@ -185,7 +195,8 @@ def labelled(pools):
 
 
 def main():
-    tables = {t.__name__: t for t in (plans, budgets, dynamics, ours, noise, two_phase, labelled)}
+    every = plans, held_out, budgets, dynamics, ours, noise, two_phase, labelled
+    tables = {t.__name__: t for t in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("table", choices=tables)

@@ -13,7 +13,7 @@ from tailwise.plans import levels
 from tailwise.plans.epoch import CHUNK, Epoch, Strata
 from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.plans.implied import resolved
-from tailwise.plans.quotas import ONE, Ints, expected_quotas
+from tailwise.plans.quotas import ONE, Ints, Reals, expected_quotas
 from tailwise.plans.settings import PlanSettings
 from tailwise.tasks import spans
 
@@ -119,11 +119,13 @@ class Plan:
         return Plan.of(*levels.combined(clusters, count, gains, settings), settings)
 
     @staticmethod
-    def from_strata(strata: NDArray[np.integer], settings: PlanSettings) -> "Plan":
+    def from_strata(
+        strata: NDArray[np.integer], settings: PlanSettings, variety: Reals | None = None
+    ) -> "Plan":
         sizes = sizes_of(strata, _count(strata, MAX_STRATA))
         settings = resolved(settings, sizes)
         total = settings.epoch_length(int(sizes.sum()))
-        quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat)
+        quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat, variety)
         return Plan.of(strata, sizes, quotas, settings)
 
     @staticmethod

@@ -14,12 +14,19 @@ Ints = NDArray[np.int64]
 Reals = NDArray[np.float64]
 
 
-def expected_quotas(sizes: Ints, alpha: float, total: int, max_repeat: int | None) -> Ints:
-    """q_i = min(λ · c_i^α, max_repeat · c_i), with λ such that Σ q_i = T. Shapes: (S,) -> (S,)."""
+def expected_quotas(
+    sizes: Ints, alpha: float, total: int, max_repeat: int | None, variety: Reals | None = None
+) -> Ints:
+    """q_i = min(λ · c_i^α · v_i^(1 - α), max_repeat · c_i), with λ such that Σ q_i = T.
+
+    The `variety` v counts only below α = 1. Shapes: (S,) -> (S,).
+    """
     quotas = np.zeros(len(sizes), np.int64)
     filled = np.flatnonzero(sizes)
     counts = sizes[filled]
     weights = (counts / counts.max()) ** alpha
+    if variety is not None:
+        weights *= variety[filled] ** max(1 - alpha, 0)
     caps = np.minimum(counts * float(max_repeat or total), total)
     shares = share_out(weights, caps, np.array(total))
     # Settling the rounding by size keeps the quotas in order.

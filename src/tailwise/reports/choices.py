@@ -31,11 +31,12 @@ def choices(plan: SavedPlan, groups: Groups) -> dict[str, Any]:
     pool, name = shlex.quote(nearby(plan.pinned.root)), plan.version.partition("@")[0]
     start = f"tailwise plan --pool {pool}" + f" --name {name}" * (name != "default")
     start += f" --method {method}" * (method != settings.method)
+    variety = groups.variety if method == "concepts" else None
 
     def choice(alpha: float, share: float, cap: int | None) -> dict[str, Any] | None:
         if (length := max(1, round(share * total))) > (cap or length) * total:
             return None
-        draws = expected_quotas(groups.sizes, alpha, length, cap) / ONE
+        draws = expected_quotas(groups.sizes, alpha, length, cap, variety) / ONE
         flags = f"--alpha {alpha:g} --fraction {share:g} --max-repeat {cap or 'none'}"
         return _figures(groups, draws, groups.sizes, draws, settings.draw) | {
             "command": f"{start} {flags}"

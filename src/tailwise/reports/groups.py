@@ -11,6 +11,7 @@ from tailwise.mapped import blocks, gathered
 from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.reports import words
 from tailwise.reports.pictures import Pictures, shortened
+from tailwise.stages.plan import variety_of
 from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import View, scan
@@ -31,6 +32,7 @@ class Groups:
     numbers: Ints
     sizes: Ints
     draws: NDArray[np.float64]
+    variety: NDArray[np.float64]
     firsts: Ints
     members: NDArray[np.integer]
 
@@ -40,17 +42,27 @@ class Groups:
         if kind == "label" and not len(pool.lookup("classes")):
             return None
         parts = (np.asarray(getattr(view, kind).fill_null(-1)) for view in scan(pool))
-        own, drawable = gathered(parts, pool.rows, np.int32)[: plan.pool_rows], plan.drawable()
-        for span in blocks(len(own)):
+        own, drawable = gathered(parts, pool.rows, np.int32), plan.drawable()
+        own[plan.pool_rows :] = -1
+        for span in blocks(plan.pool_rows):
             own[span][~drawable[span]] = -1
         if not (count := int(own.max()) + 1):
             return None
         sizes, rates, draws = sizes_of(own, count), plan.rates(), np.zeros(count + 1)
-        for span in blocks(len(own)):
+        for span in blocks(plan.pool_rows):
             np.add.at(draws, own[span], rates[span])
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         firsts = np.cumsum(sizes) - sizes
-        return Groups(kind, order, sizes[order], draws[order], firsts[order], grouped(own, sizes))
+        variety = variety_of(pool, own) if kind == "cluster" else np.ones(count)
+        return Groups(
+            kind,
+            order,
+            sizes[order],
+            draws[order],
+            variety[order],
+            firsts[order],
+            grouped(own, sizes),
+        )
 
 
 def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from tailwise.errors import notice, require
 from tailwise.filters import choice, subset
 from tailwise.mapped import blocks, scratch
 from tailwise.plans import selections
-from tailwise.plans.implied import resolved
+from tailwise.plans.implied import resolved, variety
 from tailwise.plans.plan import Plan
+from tailwise.plans.quotas import Reals
 from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSettings
 from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
@@ -139,11 +140,19 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     elif settings.method in SELECTIONS:
         made = _selection(pool, strata, gains, settings)
     else:
-        made = Plan.from_strata(strata, settings)
+        varied = variety_of(pool, strata) if settings.method == "concepts" else None
+        made = Plan.from_strata(strata, settings, varied)
     if settings.order == "shards":
         made.strata = with_pieces(made.strata, pool)
     facts = counts | {"inputs": _inputs(pool, settings), "subset": listing, "asked": asdict(asked)}
     writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
+
+
+def variety_of(pool: Snapshot, clusters: NDArray[np.int32]) -> Reals:
+    """From each row's cluster, or -1. It is 1 for all if the pool has not been scored."""
+    views = scan(pool) if score.is_valid(pool) else []
+    parts = ((clusters[view.rows], gain(view, "image", raw=False)) for view in views)
+    return variety(parts, int(clusters.max()) + 1)
 
 
 def _best_method(pool: Snapshot) -> str:
@@ -208,7 +217,7 @@ def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, Any]:
     inputs = pool.extent("samples") | pool.rules | {"no duplicates": pool.drops_duplicates}
     if settings.method in BY_CLUSTER:
         inputs["clusters"] = [part.file for part in pool.column("cluster").parts]
-    if settings.method in BY_GAIN or pool.drops_duplicates:
+    if settings.method in (*BY_GAIN, "concepts") or pool.drops_duplicates:
         inputs["gains"] = [part.file for part in pool.column("gains").parts]
     if settings.method == "top-score":
         inputs["scores"] = [part.file for part in pool.column("fits").parts]
