@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from machine import distance, operations_of
 from PIL import Image
 
 from tailwise.devices import fastest_dtype, one_core_per_thread
@@ -28,8 +29,9 @@ BATCH, DTYPE = 8, fastest_dtype(torch.device("cpu"))
 def timed(name, work, items):
     started = time.perf_counter()
     result = work(items)
-    print(f"{name}: {len(items) / (time.perf_counter() - started):.2f}/s", flush=True)
-    return result
+    seconds = time.perf_counter() - started
+    print(f"{name}: {len(items) / seconds:.2f}/s", flush=True)
+    return result, seconds
 
 
 def batches(items, size=BATCH):
@@ -87,15 +89,21 @@ def main():
     paths = sorted(args.photos.rglob("*.[jJ][pP]*[gG]"))
     paths = paths[:: len(paths) // args.pictures][: args.pictures]
     readers = [partial(within, path.read_bytes(), captions.PICTURE_SIDE) for path in paths]
-    theirs = timed("captions, transformers", plain_captioner(), paths)
-    ours = timed("captions, tailwise", models.captioner(CleanSettings(), None), readers)
+    captioner, check = plain_captioner(), plain_check(DTYPE)
+    theirs, _ = timed("captions, transformers", captioner, paths)
+    ours, seconds = timed("captions, tailwise", models.captioner(CleanSettings(), None), readers)
+    operations = len(paths) * operations_of(lambda: captioner(paths[:1]))
+    print(distance("the captioner's products", operations, seconds))
     pairs = [
         (path, captions.plain(text) + " " * copy)  # equal texts would be encoded once
         for copy, texts in enumerate([theirs, ours, theirs, ours])
         for path, text in zip(paths, texts, strict=True)
     ]
-    timed("check, transformers", plain_check(DTYPE), pairs)
-    scores = timed("check, tailwise", partial(own_check, models.pair(PAIR_ENCODER, None)), pairs)
+    timed("check, transformers", check, pairs)
+    own = partial(own_check, models.pair(PAIR_ENCODER, None))
+    scores, seconds = timed("check, tailwise", own, pairs)
+    operations = len(pairs) * operations_of(lambda: check(pairs[:1]))
+    print(distance("the encoders' products", operations, seconds))
     exact = plain_check(torch.float32)(pairs[: 2 * len(paths)])
     print(f"scores differ from float32's by {np.abs(scores[: len(exact)] - exact).mean():.4f}")
     print("mean scores of their captions and ours:", exact.reshape(2, -1).mean(1).round(4))

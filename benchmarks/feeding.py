@@ -14,23 +14,17 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 import webdataset
-from PIL import Image, ImageOps
+from machine import decode_rate, jpegs
+from PIL import Image
 from torchvision.transforms import InterpolationMode, PILToTensor, RandomResizedCrop
 
 import tailwise
 from tailwise.images.crops import CHANCES, Crop
 
 SHARDS, BATCH, WORKERS, REPEATS = 4, 256, 2, 3
-
-
-def jpegs(photos, side, quality):
-    """As img2dataset stores them, with the shorter side brought to `side`."""
-    for path in photos:
-        image = ImageOps.cover(Image.open(path).convert("RGB"), (side, side))
-        image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        yield file.getvalue()
 
 
 def write_shards(pictures, folder, samples, per_shard):
@@ -60,6 +54,14 @@ def forget(shards):
         with shard.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def workers_gb(batches):
+    """The private memory of a loader's processes, some batches into its epoch."""
+    running = iter(batches)
+    for _ in range(8):
+        next(running)
+    return sum(p.memory_full_info().uss for p in psutil.Process().children(recursive=True)) / 1e9
 
 
 def difference(pictures, size):
@@ -108,6 +110,10 @@ def main():
                 f"{ours / theirs:.2f}×; difference: {difference(pictures, size)}",
                 flush=True,
             )
+            limit = decode_rate(pictures)
+            print(f"  limit: decoding alone {limit:,.0f}/s, or {limit / ours:.1f} times tailwise")
+            memory = [workers_gb(make(size)) for make in contenders.values()]
+            print("  memory of the workers: {:.2f} GB and {:.2f} GB".format(*memory))
 
 
 if __name__ == "__main__":

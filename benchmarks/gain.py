@@ -107,6 +107,8 @@ def main():
         print(json.dumps([time.perf_counter() - started, peak_gb(), gains.tolist()]))
         return
 
+    from machine import distance  # not in the timed processes
+
     vectors = prepared(args.vectors, args.rows, args.width)
     some = np.arange(K, len(vectors), 1 + len(vectors) // 5000)
     expected, runs = exact_gains(vectors, some), {name: [] for name in ["tailwise", *args.peers]}
@@ -122,6 +124,8 @@ def main():
         seconds, peak, error = np.median(results, 0)
         ratio = np.median(np.array(results)[:, 0] / np.array(runs["tailwise"])[:, 0])
         print(f"{name:14} {seconds:6.1f} s  {ratio:5.1f}×  error {error:.5f}  peak {peak:.1f} GB")
+    seconds = np.median(runs["tailwise"], 0)[0]
+    print(distance("an exact search's products", vectors.size * len(vectors), seconds))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torch.utils.benchmark import Timer
 from torch.utils.data import DataLoader
 
 import tailwise
@@ -26,14 +27,25 @@ from tailwise.models.settings import EmbedSettings
 SCORES = 2**29
 
 
-def compare(title, contenders, quality, repeats):
+def least_seconds(vectors, products):
+    """To bring the vectors from pinned memory, and for that many products of two of them."""
+    pinned = torch.from_numpy(vectors[: 2**18]).pin_memory()
+    square = torch.randn(8192, 8192, dtype=torch.float16, device="cuda")
+    upload, product = (
+        Timer("work()", globals={"work": work}).timeit(10).mean
+        for work in (pinned.cuda, lambda: square @ square)
+    )
+    return upload * len(vectors) / len(pinned) + product * products * vectors.shape[1] / 8192**3
+
+
+def compare(title, contenders, quality, repeats, least=None):
     seconds, results = {name: [] for name in contenders}, {}
     for _ in range(1 + repeats):
         for name, run in contenders.items():
             started = time.perf_counter()
             results[name] = run()
             seconds[name].append(time.perf_counter() - started)
-    print(title)
+    print(title, f"(the bus and the products alone take {least:.2f} s)" if least else "")
     for name, (first, *later) in seconds.items():
         ratio = np.median(np.divide(later, seconds["tailwise"][1:]))
         timing = f"first {first:6.2f} s, then {np.median(later):6.2f} s  {ratio:4.1f}×"
@@ -77,7 +89,8 @@ def kmeans(args):
         }
         if find_spec("flash_kmeans"):
             contenders["flash-kmeans"] = lambda k=k: flash(vectors, k)
-        compare(f"k-means, {vectors.shape}, k = {k:,}", contenders, quality, args.repeats)
+        least = least_seconds(vectors, 3 * k * len(vectors))  # three rounds compare every pair
+        compare(f"k-means, {vectors.shape}, k = {k:,}", contenders, quality, args.repeats, least)
 
 
 def blocked_gains(rows, which):
@@ -103,7 +116,8 @@ def gain(args):
     def quality(gains):
         return f"error {np.abs(gains[200::200] - exact).mean():.5f}"
 
-    compare(f"gain, {vectors.shape}", contenders, quality, args.repeats)
+    least = least_seconds(vectors, len(vectors) ** 2 / 2)
+    compare(f"gain, {vectors.shape}", contenders, quality, args.repeats, least)
 
 
 @torch.inference_mode()

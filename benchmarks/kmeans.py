@@ -81,17 +81,22 @@ def main():
         print(json.dumps(measure(args.one[0], args.vectors, args.k, int(args.one[1]))))
         return
 
+    from machine import distance  # not in the timed processes
+
     runs = {name: [] for name in ["tailwise", *args.peers]}
     for seed in range(args.repeats):
         for name, results in runs.items():
             command = [sys.executable, *sys.argv, "--one", name, str(seed)]
             results.append(json.loads(subprocess.check_output(command).splitlines()[-1]))
-    print(f"{np.load(args.vectors, 'r').shape}, k = {args.k}, {os.cpu_count()} cores, medians:")
+    stored = np.load(args.vectors, "r")
+    print(f"{stored.shape}, k = {args.k}, {os.cpu_count()} cores, medians:")
     for name, results in runs.items():
         figures = {key: np.median([result[key] for result in results]) for key in results[0]}
         pairs = zip(results, runs["tailwise"], strict=True)
         figures["ratio"] = np.median([peer["seconds"] / own["seconds"] for peer, own in pairs])
         print(f"{name:12}", *(f"{key} {value:.4g}" for key, value in figures.items()), sep="  ")
+    seconds = np.median([run["seconds"] for run in runs["tailwise"]])
+    print(distance("one exact assignment's products", 2 * stored.size * args.k, seconds))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
-from feeding import jpegs
+from machine import jpegs
 from scale import measured
 
 import tailwise

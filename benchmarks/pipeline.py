@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from machine import distance, operations_of
 from PIL import Image
 from scale import measured
 from sources import compare
@@ -66,7 +67,7 @@ def main():
         for n, photo in enumerate(photos[:: len(photos) // args.pictures][: args.pictures]):
             (few / f"{n:04}.jpg").write_bytes(photo.read_bytes())
         done, dtype = [], fastest_dtype(torch.device("cpu"))
-        compare(
+        embedding = compare(
             f"embed; peer in {str(dtype)[6:]}",
             args.pictures,
             tailwise=lambda: done.append(
@@ -74,12 +75,20 @@ def main():
             ),
             transformers=lambda: embed_with_transformers(few, dtype),
         )
-        compare(
+        whole = compare(
             "whole, in a new process",
             args.pictures,
             tailwise=lambda: command("curate", few, "--pool", next(pools), "--device", "cpu")(),
             paper=lambda: subprocess.run([sys.executable, "-c", PAPER, few], check=True),
         )
+        with torch.device("meta"):
+            model = transformers.AutoModel.from_config(
+                transformers.AutoConfig.from_pretrained(ENCODER)
+            )
+            operations = operations_of(lambda: model(torch.empty(args.pictures, 3, 224, 224)))
+        for job, seconds in ("embed", embedding), ("whole", whole):
+            print(distance(f"for {job}, the encoder's products", operations, seconds))
+        print(f"the paper's pipeline: {measured(few, program=['-c', PAPER])}")
         pool = tailwise.curate(pool=done[0])
         cosines = torch.cosine_similarity(
             torch.tensor(pool.vectors()[:]).float(), embed_with_transformers(few, torch.float32)

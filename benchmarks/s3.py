@@ -16,7 +16,8 @@ from itertools import islice
 from pathlib import Path
 
 import s3fs
-from feeding import BATCH, REPEATS, WORKERS, jpegs, peer, write_shards
+from feeding import BATCH, REPEATS, WORKERS, peer, write_shards
+from machine import jpegs
 
 import tailwise
 from tailwise.remote import Remote

@@ -29,9 +29,9 @@ def private_bytes(process):
     return 0
 
 
-def measured(*words):
+def measured(*words, program=("-m", "tailwise")):
     started, peak = time.perf_counter(), 0
-    command = psutil.Popen([sys.executable, "-m", "tailwise", *map(str, words)], stdout=DEVNULL)
+    command = psutil.Popen([sys.executable, *program, *map(str, words)], stdout=DEVNULL)
     while command.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(map(private_bytes, [command, *command.children(recursive=True)])))

@@ -40,15 +40,19 @@ def write_shards(photos, folder, shards):
 
 
 def compare(job, amount, **contenders):
-    """Run the contenders in turn, and print the median time and rate of each."""
+    """Run the contenders in turn, and print the median time and rate of each. Gives ours."""
     times = {name: [] for name in contenders}
     for _ in range(REPEATS):
         for name, work in contenders.items():
             started = time.perf_counter()
             work()
             times[name].append(time.perf_counter() - started)
-    for name, seconds in ((name, statistics.median(runs)) for name, runs in times.items()):
-        print(f"{job:24}{name:14}{seconds:8.2f} s{amount / seconds:12,.1f}/s", flush=True)
+    medians = {name: statistics.median(runs) for name, runs in times.items()}
+    ours = next(iter(medians.values()))
+    for name, seconds in medians.items():
+        figures = f"{seconds:8.2f} s{amount / seconds:12,.1f}/s{seconds / ours:7.1f}×"
+        print(f"{job:24}{name:14}{figures}", flush=True)
+    return ours
 
 
 def list_members(shards):

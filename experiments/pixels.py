@@ -1,6 +1,6 @@
 """Train small networks from pixels under each plan, and see whether `tailwise trial` foresaw it.
 
-python experiments/pixels.py DATA --jobs 14     # 60 runs; minutes on a GPU, hours without
+python experiments/pixels.py DATA --jobs 14     # 90 runs; minutes on a GPU, hours without
 python experiments/pixels.py DATA --smoke
 
 Plans see no labels, `classes` apart. Finished runs are kept in DATA/cache.

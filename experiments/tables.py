@@ -38,7 +38,7 @@ def table(rows, columns, args):
     columns = dict(list(columns.items())[:1]) if args.smoke else columns
     cells = {row: [] for row in rows}
     for column in columns.values():
-        marks = [column(seed) for seed in range(3 if args.smoke else 5)]
+        marks = [column(seed) for seed in range(3 if args.smoke else args.seeds)]
         marks = [[mark(make) for make in rows.values()] for mark in marks]
         for row, *own in zip(rows, *marks, strict=True):
             cells[row].append(cell(own, [found[0] for found in marks], row == next(iter(rows))))
@@ -200,6 +200,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("table", choices=tables)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--smoke", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(1)

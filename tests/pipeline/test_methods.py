@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from colours import swapped, write_patches
-from making import column, run
+from making import blobs, column, run
 
 import tailwise
 from tailwise import TailwiseError, TailwiseWarning
@@ -19,6 +19,19 @@ def test_labels_are_the_default_strata_until_a_sample_lacks_one(tmp_path, option
     assert pool.plan().settings.method == "classes"
     tailwise.curate(write_patches(tmp_path / "b.tar", [50], {50: {}}), pool=pool)
     assert (pool.plan().settings.method, len(pool.plan().members())) == ("concepts", 41)
+
+
+def test_once_scored_a_cluster_of_copies_gets_less_than_one_as_large(tmp_path):
+    vectors, groups = blobs([300, 300] + [30] * 8, spread=0.05)
+    vectors[groups == 0] = vectors[groups == 0][0]
+    np.save(tmp_path / "v.npy", vectors)
+    (tmp_path / "v.csv").write_text("key\n" + "\n".join(map(str, range(len(groups)))))
+    given = {"embeddings": tmp_path / "v.npy", "fraction": 0.2, "report": False}
+    pool = tailwise.curate(pool=tmp_path / "pool", score=False, **given)
+    copies, varied = np.bincount(groups, pool.plan().rates())[:2]
+    assert copies == pytest.approx(varied, abs=0.01)
+    copies, varied = np.bincount(groups, tailwise.make_plan(tailwise.score(pool)).rates())[:2]
+    assert 0 < copies < varied / 10
 
 
 def test_a_given_alpha_or_cap_holds_until_it_is_auto_again(pool):

@@ -18,9 +18,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 @pytest.fixture(params=["fused", "plain"])
 def gpu(request, monkeypatch):
     if request.param == "fused":
-        kernels = pytest.importorskip("tailwise.vectors.gpu_kernels")
-        if DEVICE.type == "cpu":  # the interpreter is slow for each program that it starts
-            monkeypatch.setitem(kernels.STEP, "ROWS", 128)
+        pytest.importorskip("tailwise.vectors.gpu_kernels")
     monkeypatch.setattr(gpu_search, "is_gpu", lambda device: device.type == DEVICE.type)
     monkeypatch.setattr(gpu_search, "is_fused", lambda device: request.param == "fused")
     monkeypatch.setattr(gpu_search, "BLOCK_SCORES", 50_000)

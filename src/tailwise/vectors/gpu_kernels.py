@@ -10,7 +10,7 @@ from torch import Tensor
 # The fastest on an H100. A wide tile needs 144 KiB of shared memory, and leaves few registers.
 TILE = {"ROWS": 128, "DEPTH": 64, "num_warps": 8, "num_stages": 3}
 WIDE, NARROW, WIDE_FROM_BYTES, WIDE_UP_TO_K = 256, 128, 2**17 + 2**15, 8
-STEP = {"ROWS": 1, "DEPTH": 64, "num_warps": 1}
+STEP = {"ROWS": 32, "DEPTH": 128, "num_warps": 2}
 
 
 def top_k(queries: Tensor, keys: Tensor, k: int, ends: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,7 +29,7 @@ def top_k(queries: Tensor, keys: Tensor, k: int, ends: Tensor) -> tuple[Tensor, 
 def step(
     unit: Tensor, centroids: Tensor, lengths: Tensor, neighbours: Tensor, current: Tensor
 ) -> Tensor:
-    """See `kernels.step`. The number of neighbours is a power of two."""
+    """See `kernels.step`. The number of neighbours is a power of two, from 16 up."""
     chosen, (count, width) = torch.empty_like(current), unit.shape
     arrays = unit, centroids, lengths, neighbours, current, current.argsort(), chosen
     _step[(triton.cdiv(count, STEP["ROWS"]),)](*arrays, count, width, neighbours.shape[1], **STEP)
@@ -98,20 +98,25 @@ def _step(
     chosen: tl.tensor,
     count: tl.int32,
     WIDTH: tl.constexpr,
-    NEIGHBOURS: tl.constexpr,
+    SLOTS: tl.constexpr,
     ROWS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
+    """Rows come in the order of their clusters. Those of one cluster share a product."""
     rows = tl.load(order + tl.minimum(tl.program_id(0) * ROWS + tl.arange(0, ROWS), count - 1))
-    own, lanes = tl.load(current + rows), tl.arange(0, DEPTH)[None, None, :]
-    near = tl.load(neighbours + own[:, None] * NEIGHBOURS + tl.arange(0, NEIGHBOURS)[None, :])
-    sums = tl.zeros((ROWS, NEIGHBOURS, DEPTH), tl.float32)
-    for at in range(0, WIDTH, DEPTH):
-        x = tl.load(unit + rows[:, None, None] * WIDTH + at + lanes, at + lanes < WIDTH, 0)
-        c = tl.load(centroids + near[:, :, None] * WIDTH + at + lanes, at + lanes < WIDTH, 0)
-        sums += x.to(tl.float32) * c.to(tl.float32)
-    half = tl.where(near == own[:, None], -0.5, 0.5) / tl.load(lengths + near)
-    shifted = tl.sum(sums, 2) + half
-    worth = shifted / (1 + tl.sqrt(tl.maximum(1 + 4 * half * shifted, 0)))
-    place = tl.argmax(worth, 1)
-    tl.store(chosen + rows, tl.load(neighbours + own * NEIGHBOURS + place))
+    owners, lanes = tl.load(current + rows), tl.arange(0, DEPTH)[None, :]
+    done = tl.min(owners) - 1
+    while done < tl.max(owners):
+        own = tl.min(tl.where(owners > done, owners, tl.max(owners)))
+        members, near = owners == own, tl.load(neighbours + own * SLOTS + tl.arange(0, SLOTS))
+        cosines = tl.zeros((ROWS, SLOTS), tl.float32)
+        for at in range(0, WIDTH, DEPTH):
+            inside = at + lanes < WIDTH
+            x = tl.load(unit + rows[:, None] * WIDTH + at + lanes, members[:, None] & inside, 0)
+            c = tl.load(centroids + near[:, None] * WIDTH + at + lanes, inside, 0)
+            cosines = tl.dot(x, tl.trans(c), cosines)
+        half = (tl.where(near == own, -0.5, 0.5) / tl.load(lengths + near))[None, :]
+        shifted = cosines + half
+        worth = shifted / (1 + tl.sqrt(tl.maximum(1 + 4 * half * shifted, 0)))
+        tl.store(chosen + rows, tl.load(neighbours + own * SLOTS + tl.argmax(worth, 1)), members)
+        done = own
