@@ -69,7 +69,7 @@ def on(pools, names, **options):
 def plans(pools):
     rows = {
         "random rotation": m.random,
-        "`concepts`, the default": m.default,
+        "`concepts`": m.default,
         "DynamiCS as published": m.published,
         "`dynamics`, rotating, at most 4 repeats": m.dynamics,
         "`cap`": lambda pool: m.by_strata(pool, pool.linked.assignments, "cap"),

@@ -21,6 +21,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
+def counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
 @contextmanager
 def progress(
     label: str, total: int, unit: str, done: int = 0, *, shown: bool = True
@@ -59,4 +63,6 @@ def progress(
     with bar:
         yield advance
     if (took := time.monotonic() - started) >= WORTH_A_LINE and shown:
-        print(f"{label}: {finished:,} {unit} in {duration(took)}", file=sys.stderr, flush=True)
+        print(
+            f"{label}: {counted(finished, unit)} in {duration(took)}", file=sys.stderr, flush=True
+        )

@@ -12,6 +12,7 @@ from tailwise.cli import explaining
 from tailwise.errors import TailwiseWarning
 from tailwise.models.settings import NO_CAPTIONER
 from tailwise.plans.settings import BY_GAIN, BY_SIZE, FILTERS
+from tailwise.progress import counted
 
 if TYPE_CHECKING:
     from tailwise.pipeline.pool import Pool
@@ -92,7 +93,7 @@ def _inert(text: str) -> str:
 
 def _samples(summary: Summary) -> Iterator[str]:
     pending = f", {summary['pending']:,} pending" if summary["pending"] else ""
-    sources = f"{summary['sources']:,} source{'s' * (summary['sources'] != 1)}"
+    sources = counted(summary["sources"], "sources")
     yield (
         f"Samples   {summary['kept']:,} kept, {summary['dropped']:,} dropped{pending}, "
         f"from {sources}; {summary['captioned']:,} with captions, {summary['classes']:,} classes"

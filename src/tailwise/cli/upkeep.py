@@ -8,6 +8,7 @@ from rich.filesize import decimal
 import tailwise
 from tailwise.cli import options as o
 from tailwise.cli.printing import show_result
+from tailwise.progress import counted
 
 MOST_LINES = 20
 
@@ -27,8 +28,8 @@ def verify(
     """Check the pool's files, its plans and its sources. Exits 1 if anything is wrong."""
     found = tailwise.verify(pool or o.DEFAULT_POOL, decode=decode)
     problems = found["problems"]
-    checked = (
-        f"{found['files']:,} files, {found['plans']:,} plans and {found['pictures']:,} pictures"
+    checked = "{}, {} and {}".format(
+        *(counted(found[n], n) for n in ("files", "plans", "pictures"))
     )
     more = "; --json lists them all" * (len(problems) > MOST_LINES)
     verdict = f"problems: {len(problems):,}{more}" if problems else "all is well"
@@ -49,10 +50,9 @@ def withdraw(
 ) -> None:
     """Erase samples for good, from the pool and all its plans, and block them from coming back."""
     done = tailwise.withdraw(pool or o.DEFAULT_POOL, **o.given(locals()))
+    samples = counted(done["withdrawn"], "samples")
     copies = f", {done['copies']:,} of them as copies of the same pictures" * bool(done["copies"])
-    lines = [
-        f"{'Would withdraw' if dry_run else 'Withdrew'} {done['withdrawn']:,} samples{copies}."
-    ]
+    lines = [f"{'Would withdraw' if dry_run else 'Withdrew'} {samples}{copies}."]
     lines += [f"  {sample['key']} in {sample['source']}" for sample in done["examples"]]
     lines.append("Your sources, and copies of the pool, are as they were.")
     if exports := done["exports"]:
@@ -70,7 +70,9 @@ def relocate(
 ) -> None:
     """Point the pool and its plans at sources that have moved."""
     done = tailwise.relocate(old, new, pool or o.DEFAULT_POOL)
-    show_result(done, json, f"{done['sources']:,} sources are now read from {done['new']}.")
+    show_result(
+        done, json, f"Now reading {counted(done['sources'], 'sources')} from {done['new']}."
+    )
 
 
 @app.command(epilog="Example: tailwise prune --keep 2")
