@@ -6,6 +6,8 @@ from making import blobs, column, run
 import tailwise
 from tailwise import TailwiseError, TailwiseWarning
 from tailwise.pipeline.summary import summarise
+from tailwise.stages.plan import is_current
+from tailwise.store.snapshot import Snapshot
 
 
 @pytest.fixture
@@ -30,7 +32,8 @@ def test_once_scored_a_cluster_of_copies_gets_less_than_one_as_large(tmp_path):
     pool = tailwise.curate(pool=tmp_path / "pool", score=False, **given)
     copies, varied = np.bincount(groups, pool.plan().rates())[:2]
     assert copies == pytest.approx(varied, abs=0.01)
-    copies, varied = np.bincount(groups, tailwise.make_plan(tailwise.score(pool)).rates())[:2]
+    assert is_current(Snapshot.open(tailwise.score(pool).path), pool.plan())
+    copies, varied = np.bincount(groups, tailwise.make_plan(pool).rates())[:2]
     assert 0 < copies < varied / 10
 
 

@@ -84,9 +84,12 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
         f"{pool.root} has not been scored as it now is. Run `tailwise score`.",
     )
     listing = settings.subset and subset.digest(settings.subset)
+    # Other gains make a better plan of concepts, but do not outdate the last one.
+    weighed = [p.file for p in pool.column("gains").parts if settings.method == "concepts"]
     if name in pool.manifest.plans:
         newest = SavedPlan(pool, name)
         same = _asked(newest) == asked and newest.facts.get("subset") == listing
+        same &= newest.facts.get("variety_from", []) == weighed
         same &= (newest.settings.order == "shards") == (settings.order == "shards")
         if same and is_current(pool, newest):
             return
@@ -144,7 +147,8 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
         made = Plan.from_strata(strata, settings, varied)
     if settings.order == "shards":
         made.strata = with_pieces(made.strata, pool)
-    facts = counts | {"inputs": _inputs(pool, settings), "subset": listing, "asked": asdict(asked)}
+    origins = {"inputs": _inputs(pool, settings), "subset": listing, "variety_from": weighed}
+    facts = counts | origins | {"asked": asdict(asked)}
     writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
 
 
@@ -217,7 +221,7 @@ def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, Any]:
     inputs = pool.extent("samples") | pool.rules | {"no duplicates": pool.drops_duplicates}
     if settings.method in BY_CLUSTER:
         inputs["clusters"] = [part.file for part in pool.column("cluster").parts]
-    if settings.method in (*BY_GAIN, "concepts") or pool.drops_duplicates:
+    if settings.method in BY_GAIN or pool.drops_duplicates:
         inputs["gains"] = [part.file for part in pool.column("gains").parts]
     if settings.method == "top-score":
         inputs["scores"] = [part.file for part in pool.column("fits").parts]
