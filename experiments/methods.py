@@ -1,18 +1,19 @@
 """Ways to choose what a head sees. Each takes a pool, and gives a plan, or None if it cannot."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import tailwise
 from tailwise.plans import selections
-from tailwise.plans.implied import variety
 from tailwise.plans.plan import Plan
 from tailwise.plans.quotas import in_units, share_out
 from tailwise.plans.settings import PlanSettings
+from tailwise.plans.traits import Scored, Traits
 from tailwise.plans.trend import correction, fit_trend
 from tailwise.vectors.clustering import shared_direction
 from tailwise.vectors.gain import entropy_gains
 from tailwise.vectors.joint import Joint
-from tailwise.vectors.nearest import exact
 from tailwise.vectors.rows import UnitRows
 from tailwise.vectors.spread import spread
 
@@ -29,9 +30,11 @@ def random(pool, **options):
     return by_strata(pool, np.zeros(len(pool.targets), int), "random", **options)
 
 
-def concepts(pool, clusters, **options):
-    varied = variety([(clusters, corrected(pool.gains))], clusters.max() + 1)
-    return Plan.from_strata(clusters, settings(pool, "concepts", **options), varied)
+def concepts(pool, clusters, without=(), **options):
+    links, count = (clusters.repeat(4), pool.of_neighbours(clusters).ravel()), clusters.max() + 1
+    traits = Traits.of([Scored(clusters, corrected(pool.gains), *links)], count)
+    traits = replace(traits, **dict.fromkeys(without, np.ones(count)))
+    return Plan.from_strata(clusters, settings(pool, "concepts", **options), traits)
 
 
 def default(pool, **options):
@@ -91,9 +94,7 @@ def pair_gains(pool, k=4, sides=("image", "text")):
 
 
 def with_entropy(pool):
-    rows, every = UnitRows(pool.teacher), np.arange(len(pool.teacher))
-    near = exact(rows.read(slice(None)), rows, every, 4, before=every).ids
-    return (pool.gains + entropy_gains(pool.labels, np.where(near < 0, -1, pool.labels[near]))) / 2
+    return (pool.gains + entropy_gains(pool.labels, pool.of_neighbours(pool.labels))) / 2
 
 
 def highest(pool, scores):

@@ -1,12 +1,10 @@
 """The pools that plans are compared on. A seed gives its own cut of the data."""
 
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from debian import TITLES
 from flickr import Flickr
 from sets import FLOODED, STUDENT, TEACHER, Sets
 
@@ -14,6 +12,8 @@ import tailwise
 from tailwise.models.settings import PAIR_ENCODER
 from tailwise.trials.exams import Exam, hold_out
 from tailwise.trials.heads import LinearHead, PairHead
+from tailwise.vectors.nearest import exact
+from tailwise.vectors.rows import UnitRows
 from tailwise.vectors.settings import PUBLISHED_MERGE
 
 
@@ -45,6 +45,15 @@ class Pool:
     def gains(self):
         return tailwise.information_gain(self.teacher)
 
+    @cached_property
+    def neighbours(self):
+        """Each row's four nearest earlier rows, with -1 where there are fewer."""
+        rows, every = UnitRows(self.teacher), np.arange(len(self.teacher))
+        return exact(rows.read(slice(None)), rows, every, 4, before=every).ids
+
+    def of_neighbours(self, values):
+        return np.where(self.neighbours < 0, -1, values[self.neighbours])
+
     def head(self, **options):
         if self.labels is None:
             return PairHead(self.student, self.targets, self.seed)
@@ -67,6 +76,7 @@ class Cut:
     test: tuple
     seed: int
     fraction: float = 0.5
+    captioned: bool = False
 
     def joined(self, read):
         values = np.concatenate([np.asarray(read(pictures))[rows] for pictures, rows in self.parts])
@@ -74,13 +84,16 @@ class Cut:
 
     def pool(self):
         (test, rows), names = self.test, self.joined(lambda pictures: pictures.names)
-        known, labels = np.unique(names, return_inverse=True)
-        answers = pa.array(np.searchsorted(known, test.names[rows]))
+        known = np.unique(names)
+        targets, answers = (
+            pa.array(some if self.captioned else np.searchsorted(known, some))
+            for some in (names, test.names[rows])
+        )
         return Pool(
             teacher=self.joined(lambda pictures: pictures.vectors(TEACHER)),
             student=self.joined(lambda pictures: pictures.vectors(STUDENT)),
-            targets=pa.array(labels),
-            exam=Exam.of(test.vectors(STUDENT)[rows], answers, pa.array(labels)),
+            targets=targets,
+            exam=Exam.of(test.vectors(STUDENT)[rows], answers, targets),
             seed=self.seed,
             fraction=self.fraction,
         )
@@ -134,24 +147,15 @@ def fashion(sets, seed):
 
 
 def titled(sets, seed):
-    """Open Clip Art with its own titles, held out as `tailwise trial` does."""
-    pictures, random = sets.clip_art, np.random.default_rng(seed)
-    known = json.loads((pictures.folder / TITLES).read_text())
-    titles = np.array([known[path.stem] for path in pictures.paths], object)
-    rows = random.permutation(np.flatnonzero(titles != ""))
-    held = rows[hold_out(pa.array(titles[rows]), random)]
-    rest, student = rows[~np.isin(rows, held)], pictures.vectors(STUDENT)
-    return Pool(
-        teacher=pictures.vectors(TEACHER)[rest],
-        student=student[rest],
-        targets=pa.array(titles[rest]),
-        exam=Exam.of(student[held], pa.array(titles[held]), pa.array(titles[rest])),
-        seed=seed,
-    )
+    """Held out as `tailwise trial` does."""
+    pictures, random = sets.titled, np.random.default_rng(seed)
+    rows = random.permutation(np.flatnonzero(pictures.names != ""))
+    held = rows[hold_out(pa.array(pictures.names[rows]), random)]
+    return Cut([(pictures, rows[~np.isin(rows, held)])], (pictures, held), seed, captioned=True)
 
 
 CUTS = {"long tail": long_tail, "flooded": flooded, "balanced": balanced, "Caltech-101": caltech}
-CUTS |= {"Clip Art": clip_art, "Fashion": fashion}
+CUTS |= {"Clip Art": clip_art, "Clip Art's titles": titled, "Fashion": fashion}
 
 
 class Pools:
@@ -163,8 +167,6 @@ class Pools:
         return Flickr(self._root)
 
     def get(self, name, seed):
-        if name == "Clip Art's titles":
-            return titled(self.sets, seed)
         return CUTS[name](self.sets, seed).pool() if name in CUTS else self.flickr(seed)
 
     def flickr(self, seed, noise=0.0, cleaning=None):

@@ -9,6 +9,7 @@ Open Clip Art and Fashion-MNIST come from the packages that debian.py names.
 python experiments/sets.py DATA     # embeds them all, which the tables otherwise do as they go
 """
 
+import json
 import shutil
 import sys
 from dataclasses import dataclass
@@ -57,6 +58,15 @@ class Pictures:
         return np.load(file)
 
 
+class Titled(Pictures):
+    """Open Clip Art, with its own titles as names. Some are empty."""
+
+    @cached_property
+    def names(self):
+        known = json.loads((self.folder / debian.TITLES).read_text())
+        return np.array([known[path.stem] for path in self.paths], object)
+
+
 class Sets:
     def __init__(self, root):
         self.root, self.cache = root, root / "cache"
@@ -80,6 +90,10 @@ class Sets:
     @cached_property
     def clip_art(self):
         return self._made("clip-art", debian.write_clip_art)
+
+    @cached_property
+    def titled(self):
+        return Titled(self.clip_art.folder, self.cache)
 
     @cached_property
     def fashion(self):

@@ -111,7 +111,7 @@ def dynamics(pools):
 def ours(pools):
     rows = {
         "`concepts`": m.default,
-        "without variety": lambda pool: m.by_strata(pool, pool.linked.assignments),
+        **{f"without {t}": partial(m.default, without=[t]) for t in ("variety", "cohesion")},
         "independent draws": partial(m.default, draw="independent"),
         **{
             f"repeat cap {cap or 'none'}": partial(m.default, max_repeat=cap)

@@ -6,7 +6,7 @@ from making import blobs, column, run
 import tailwise
 from tailwise import TailwiseError, TailwiseWarning
 from tailwise.pipeline.summary import summarise
-from tailwise.stages.plan import is_current
+from tailwise.stages.plan import is_current, traits_of
 from tailwise.store.snapshot import Snapshot
 
 
@@ -23,18 +23,33 @@ def test_labels_are_the_default_strata_until_a_sample_lacks_one(tmp_path, option
     assert (pool.plan().settings.method, len(pool.plan().members())) == ("concepts", 41)
 
 
+def curated(folder, vectors, **options):
+    np.save(folder / "v.npy", vectors)
+    (folder / "v.csv").write_text("key\n" + "\n".join(map(str, range(len(vectors)))))
+    given = {"embeddings": folder / "v.npy", "fraction": 0.2, "report": False}
+    return tailwise.curate(pool=folder / "pool", **given, **options)
+
+
 def test_once_scored_a_cluster_of_copies_gets_less_than_one_as_large(tmp_path):
     vectors, groups = blobs([300, 300] + [30] * 8, spread=0.05)
     vectors[groups == 0] = vectors[groups == 0][0]
-    np.save(tmp_path / "v.npy", vectors)
-    (tmp_path / "v.csv").write_text("key\n" + "\n".join(map(str, range(len(groups)))))
-    given = {"embeddings": tmp_path / "v.npy", "fraction": 0.2, "report": False}
-    pool = tailwise.curate(pool=tmp_path / "pool", score=False, **given)
+    pool = curated(tmp_path, vectors, score=False)
     copies, varied = np.bincount(groups, pool.plan().rates())[:2]
     assert copies == pytest.approx(varied, abs=0.01)
     assert is_current(Snapshot.open(tailwise.score(pool).path), pool.plan())
     copies, varied = np.bincount(groups, tailwise.make_plan(pool).rates())[:2]
     assert 0 < copies < varied / 10
+
+
+def test_stored_neighbours_tell_the_rim_of_a_large_concept_from_a_rare_one(tmp_path):
+    vectors, groups = blobs([800, 30])
+    groups[np.flatnonzero(groups == 0)[::27]] = 2
+    vectors[:5] = np.nan  # so that rows and arrivals differ
+    with pytest.warns(TailwiseWarning, match="5 samples are dropped"):
+        pool = Snapshot.open(curated(tmp_path, vectors).path)
+    large, rare, rim = traits_of(pool, groups.astype(np.int32)).cohesion
+    assert min(large, rare) > 0.8
+    assert rim < 0.02
 
 
 def test_a_given_alpha_or_cap_holds_until_it_is_auto_again(pool):

@@ -3,7 +3,6 @@ import pytest
 
 from tailwise import TailwiseError
 from tailwise.plans import selections
-from tailwise.plans.implied import variety
 from tailwise.plans.plan import Plan
 from tailwise.plans.settings import PlanSettings
 
@@ -25,21 +24,6 @@ def test_concepts_balance_a_lopsided_pool_and_leave_an_even_one_alone():
 def test_a_large_pool_gets_the_papers_alpha_however_even_it_is():
     assert plan([200_000, 200_000, 150_000], "concepts").settings.alpha == 0.6
     assert plan([400_000] * 3, "concepts").settings.alpha == 0.2
-
-
-def test_variety_is_the_square_of_a_cluster_s_mean_gain_over_the_usual():
-    clusters = np.array([0, 1, 2, 3, 3, 3, 4, 5, -1])
-    gains = np.array([0.4, 0.4, 0.9, 0.1, 0.3, np.nan, 0, np.nan, 9])
-    parts = [(clusters[:4], gains[:4]), (clusters[4:], gains[4:])]
-    assert variety(parts, 7) == pytest.approx([1, 1, 1, 0.25, 0.01, 1, 1])
-    assert variety([(clusters, 0 * gains)], 6).tolist() == variety([], 6).tolist() == [1] * 6
-
-
-@pytest.mark.parametrize(("alpha", "ratio"), [(0, 0.25), (0.5, 0.5), (1, 1), (2, 1)])
-def test_variety_counts_less_as_alpha_rises(alpha, ratio):
-    settings = PlanSettings(method="concepts", alpha=alpha, auto_alpha=False, fraction=0.1)
-    plain, copies = Plan.from_strata(np.arange(200) % 2, settings, np.array([1, 0.25])).quotas
-    assert copies / plain == pytest.approx(ratio, abs=1e-4)
 
 
 @pytest.mark.parametrize(("fraction", "cap"), [(0.1, 1), (0.5, 1), (0.75, 2), (1, 2), (5, 10)])

@@ -1,20 +1,17 @@
-"""The α, repeat cap and weights that a method implies. docs/experiments.md has the evidence."""
+"""The α and repeat cap that a method implies. docs/experiments.md has the evidence."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailwise.errors import require
-from tailwise.plans.quotas import Ints, Reals
+from tailwise.plans.quotas import Ints
 from tailwise.plans.settings import SELECTIONS, PlanSettings
 
 # How uneven the linked clusters of a balanced pool are, by their number, as far as was measured.
 EVEN_POOLS = np.log([80, 800]), [0.0, 0.84]
 MILD, LOPSIDED = 0.17, 0.3
 SMALL, LARGE = 10**5, 10**6  # only small pools were seen to lose by balancing
-USUAL_QUANTILE, LEAST_GAIN = 0.75, 0.1
 
 
 def resolved(settings: PlanSettings, sizes: Ints) -> PlanSettings:
@@ -51,21 +48,3 @@ def lopsidedness(sizes: Ints) -> float:
     return float(
         shares @ np.log(shares * len(shares)) - np.interp(np.log(len(shares)), *EVEN_POOLS)
     )
-
-
-def variety(parts: Iterable[tuple[NDArray[np.integer], NDArray[np.floating]]], count: int) -> Reals:
-    """For each cluster, 1, or down to 0.01 where its rows are near-copies of each other.
-
-    It is the square of the cluster's mean gain over the usual one. A part gives rows' clusters and
-    gains; those with -1 or NaN do not count.
-    """
-    sums, sizes = np.zeros(count), np.zeros(count)
-    for clusters, gains in parts:
-        known = (clusters >= 0) & ~np.isnan(gains)
-        sums += np.bincount(clusters[known], gains[known], count)
-        sizes += np.bincount(clusters[known], minlength=count)
-    shares, scored = np.ones(count), sizes > 0
-    means = sums[scored] / sizes[scored]
-    if len(means) and (usual := np.quantile(means, USUAL_QUANTILE)):
-        shares[scored] = (means / usual).clip(LEAST_GAIN, 1)
-    return shares**2

@@ -13,8 +13,9 @@ from tailwise.plans import levels
 from tailwise.plans.epoch import CHUNK, Epoch, Strata
 from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.plans.implied import resolved
-from tailwise.plans.quotas import ONE, Ints, Reals, expected_quotas
+from tailwise.plans.quotas import ONE, Ints, expected_quotas
 from tailwise.plans.settings import PlanSettings
+from tailwise.plans.traits import Traits
 from tailwise.tasks import spans
 
 MAX_STRATA = 2**26
@@ -120,12 +121,12 @@ class Plan:
 
     @staticmethod
     def from_strata(
-        strata: NDArray[np.integer], settings: PlanSettings, variety: Reals | None = None
+        strata: NDArray[np.integer], settings: PlanSettings, traits: Traits | None = None
     ) -> "Plan":
         sizes = sizes_of(strata, _count(strata, MAX_STRATA))
         settings = resolved(settings, sizes)
         total = settings.epoch_length(int(sizes.sum()))
-        quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat, variety)
+        quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat, traits)
         return Plan.of(strata, sizes, quotas, settings)
 
     @staticmethod

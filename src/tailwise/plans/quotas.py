@@ -7,6 +7,8 @@ arithmetic, so a saved plan gives the same epochs on every machine.
 import numpy as np
 from numpy.typing import NDArray
 
+from tailwise.plans.traits import Traits
+
 ONE = 2**20
 GOLDEN_STEP = 648_055  # ONE / the golden ratio; odd, so the offsets visit every value
 
@@ -15,20 +17,25 @@ Reals = NDArray[np.float64]
 
 
 def expected_quotas(
-    sizes: Ints, alpha: float, total: int, max_repeat: int | None, variety: Reals | None = None
+    sizes: Ints, alpha: float, total: int, max_repeat: int | None, traits: Traits | None = None
 ) -> Ints:
-    """q_i = min(λ · c_i^α · v_i^(1 - α), max_repeat · c_i), with λ such that Σ q_i = T.
+    """q_i = min(λ · c_i^α, max_repeat · c_i), with λ such that Σ q_i = T. Shapes: (S,) -> (S,).
 
-    The `variety` v counts only below α = 1. Shapes: (S,) -> (S,).
+    Below α = 1, each of the `traits` multiplies c_i^α, to the power 1 - α.
     """
     quotas = np.zeros(len(sizes), np.int64)
     filled = np.flatnonzero(sizes)
     counts = sizes[filled]
     weights = (counts / counts.max()) ** alpha
-    if variety is not None:
-        weights *= variety[filled] ** max(1 - alpha, 0)
     caps = np.minimum(counts * float(max_repeat or total), total)
-    shares = share_out(weights, caps, np.array(total))
+    if traits is None or alpha >= 1:
+        shares = share_out(weights, caps, np.array(total))
+    else:
+        weights *= traits.variety[filled] ** (1 - alpha)
+        # A loose cluster may be the rim of a large concept. It loses its boost, and no more.
+        unboosted = counts * (total / counts.sum())
+        floors = np.minimum(share_out(weights, caps, np.array(total)), unboosted)
+        shares = _floored(weights * traits.cohesion[filled] ** (1 - alpha), floors, caps, total)
     # Settling the rounding by size keeps the quotas in order.
     quotas[filled] = in_units(shares, caps, total, np.argsort(counts, kind="stable"))
     return quotas
@@ -49,6 +56,16 @@ def share_out(weights: Reals, caps: Reals | Ints, totals: Reals | Ints) -> Reals
     taken, left = (np.take_along_axis(a, first_free, -1) for a in (capped_before, weight_left))
     scale = np.divide(totals[..., None] - taken, left, out=np.zeros_like(left), where=left > 0)
     return np.asarray(np.minimum(scale * weights, caps))
+
+
+def _floored(weights: Reals, floors: Reals, caps: Reals, total: int) -> Reals:
+    """q = clip(λ · w, floor, cap). Lifting some to their floors lowers λ, so they stay there."""
+    shares, lifted = share_out(weights, caps, np.array(total)), np.zeros(len(weights), bool)
+    while (low := shares < floors).any():
+        lifted |= low
+        rest = share_out(weights * ~lifted, caps, np.array(total - floors[lifted].sum()))
+        shares = np.where(lifted, floors, rest)
+    return shares
 
 
 def in_units(quotas: Reals, caps: Reals | Ints, total: int, order: Ints) -> Ints:

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.plans.quotas import ONE, expected_quotas
-from tailwise.reports.groups import Groups
+from tailwise.reports.groups import Groups, slid_method
 from tailwise.store.files import nearby
 from tailwise.store.plans import SavedPlan
 
 ALPHAS, FRACTIONS = (0, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1), (0.1, 0.25, 0.5, 0.75, 1)
 CAPS, EPOCHS, POINTS = (1, 2, 4, 8), (1, 2, 3, 6), 150
-BY_SIZE = {"cluster": ("concepts", "dynamics", "combined"), "label": ("classes",)}
 
 
 def choices(plan: SavedPlan, groups: Groups) -> dict[str, Any]:
@@ -27,16 +26,15 @@ def choices(plan: SavedPlan, groups: Groups) -> dict[str, Any]:
         "max_repeat": [*sorted({*CAPS, settings.max_repeat or 1}), None],
     }
     own = {"alpha": settings.alpha, "fraction": fraction, "max_repeat": settings.max_repeat}
-    method = settings.method if settings.method in BY_SIZE[groups.kind] else BY_SIZE[groups.kind][0]
+    method = slid_method(plan, groups.kind)
     pool, name = shlex.quote(nearby(plan.pinned.root)), plan.version.partition("@")[0]
     start = f"tailwise plan --pool {pool}" + f" --name {name}" * (name != "default")
     start += f" --method {method}" * (method != settings.method)
-    variety = groups.variety if method == "concepts" else None
 
     def choice(alpha: float, share: float, cap: int | None) -> dict[str, Any] | None:
         if (length := max(1, round(share * total))) > (cap or length) * total:
             return None
-        draws = expected_quotas(groups.sizes, alpha, length, cap, variety) / ONE
+        draws = expected_quotas(groups.sizes, alpha, length, cap, groups.traits) / ONE
         flags = f"--alpha {alpha:g} --fraction {share:g} --max-repeat {cap or 'none'}"
         return _figures(groups, draws, groups.sizes, draws, settings.draw) | {
             "command": f"{start} {flags}"

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tailwise.mapped import blocks, gathered
 from tailwise.plans.grouping import grouped, sizes_of
+from tailwise.plans.traits import Traits
 from tailwise.reports import words
 from tailwise.reports.pictures import Pictures, shortened
-from tailwise.stages.plan import variety_of
+from tailwise.stages.plan import traits_of
 from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import View, scan
@@ -22,6 +23,7 @@ Ints = NDArray[np.int64]
 
 READ_IN_ALL, SHOWN_IN_ALL, PICTURES_IN_ALL = 200_000, 24_000, 3_600
 TYPICAL, OUTLYING, WORDS, FEATURED = 6, 3, 6, 8
+BY_SIZE = {"cluster": ("concepts", "dynamics", "combined"), "label": ("classes",)}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Groups:
     numbers: Ints
     sizes: Ints
     draws: NDArray[np.float64]
-    variety: NDArray[np.float64]
+    traits: Traits | None
     firsts: Ints
     members: NDArray[np.integer]
 
@@ -53,16 +55,21 @@ class Groups:
             np.add.at(draws, own[span], rates[span])
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         firsts = np.cumsum(sizes) - sizes
-        variety = variety_of(pool, own) if kind == "cluster" else np.ones(count)
+        traits = traits_of(pool, own) if slid_method(plan, kind) == "concepts" else None
         return Groups(
             kind,
             order,
             sizes[order],
             draws[order],
-            variety[order],
+            traits and traits[order],
             firsts[order],
             grouped(own, sizes),
         )
+
+
+def slid_method(plan: SavedPlan, kind: str) -> str:
+    """The method that the report's sliders show: the plan's own, if it goes by these groups."""
+    return plan.settings.method if plan.settings.method in BY_SIZE[kind] else BY_SIZE[kind][0]
 
 
 def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, Any]:

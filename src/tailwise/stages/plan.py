@@ -12,10 +12,10 @@ from tailwise.errors import notice, require
 from tailwise.filters import choice, subset
 from tailwise.mapped import blocks, scratch
 from tailwise.plans import selections
-from tailwise.plans.implied import resolved, variety
+from tailwise.plans.implied import resolved
 from tailwise.plans.plan import Plan
-from tailwise.plans.quotas import Reals
 from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSettings
+from tailwise.plans.traits import Scored, Traits
 from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
 from tailwise.stages.pieces import with_pieces
@@ -89,7 +89,7 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     if name in pool.manifest.plans:
         newest = SavedPlan(pool, name)
         same = _asked(newest) == asked and newest.facts.get("subset") == listing
-        same &= newest.facts.get("variety_from", []) == weighed
+        same &= newest.facts.get("traits_from", []) == weighed
         same &= (newest.settings.order == "shards") == (settings.order == "shards")
         if same and is_current(pool, newest):
             return
@@ -143,20 +143,27 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     elif settings.method in SELECTIONS:
         made = _selection(pool, strata, gains, settings)
     else:
-        varied = variety_of(pool, strata) if settings.method == "concepts" else None
-        made = Plan.from_strata(strata, settings, varied)
+        traits = traits_of(pool, strata) if settings.method == "concepts" else None
+        made = Plan.from_strata(strata, settings, traits)
     if settings.order == "shards":
         made.strata = with_pieces(made.strata, pool)
-    origins = {"inputs": _inputs(pool, settings), "subset": listing, "variety_from": weighed}
+    origins = {"inputs": _inputs(pool, settings), "subset": listing, "traits_from": weighed}
     facts = counts | origins | {"asked": asdict(asked)}
     writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
 
 
-def variety_of(pool: Snapshot, clusters: NDArray[np.int32]) -> Reals:
-    """From each row's cluster, or -1. It is 1 for all if the pool has not been scored."""
-    views = scan(pool) if score.is_valid(pool) else []
-    parts = ((clusters[view.rows], gain(view, "image", raw=False)) for view in views)
-    return variety(parts, int(clusters.max()) + 1)
+def traits_of(pool: Snapshot, clusters: NDArray[np.int32]) -> Traits | None:
+    """From each row's cluster, or -1, if the pool has been scored."""
+
+    def scored(view: View) -> Scored:
+        own, near = clusters[view.rows], view.field("gains", "neighbours", view.arrival)
+        starts = own[np.asarray(pc.list_parent_indices(near))]
+        ends = clusters[np.asarray(pc.list_flatten(near))]
+        return Scored(own, gain(view, "image", raw=False), starts, ends)
+
+    if not score.is_valid(pool):
+        return None
+    return Traits.of(map(scored, scan(pool)), int(clusters.max()) + 1)
 
 
 def _best_method(pool: Snapshot) -> str:
@@ -215,6 +222,11 @@ def _tell(counts: dict[str, int], settings: PlanSettings, any_drawn: bool) -> No
 def is_current(pool: Snapshot, plan: SavedPlan) -> bool:
     """Whether the pool is still as it was when the plan was made."""
     return bool(plan.facts["inputs"] == _inputs(pool, plan.settings))
+
+
+def has_todays_samples(pool: Snapshot, plan: SavedPlan) -> bool:
+    """Whether no sample has come or gone since, whatever became of clusters and gains."""
+    return bool(_inputs(pool, PlanSettings()).items() <= plan.facts["inputs"].items())
 
 
 def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, Any]:
