@@ -102,5 +102,13 @@ def test_a_stale_plan_and_heads_that_only_guess_are_pointed_out(tmp_path, pool):
     assert "better than guessing" in said
 
 
+def test_plans_on_other_clusters_of_the_same_samples_compare_fairly(tmp_path, recwarn):
+    pool = pool_of(tmp_path, "label")
+    tailwise.curate(pool=pool, method="concepts", report=False)
+    tailwise.curate(pool=pool, name="merged", merge=0.7, report=False)
+    assert len(tailwise.trial("default", "merged", pool=pool, seeds=3)["plans"]) == 3
+    assert not [note for note in recwarn if "changed since" in str(note.message)]
+
+
 def test_leads_that_tie_by_chance_are_not_certain():
     assert not lead([50, 60, 75], [45, 55, 70])["clear"]

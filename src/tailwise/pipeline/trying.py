@@ -15,7 +15,7 @@ from tailwise.pipeline.run import Sources, patterns
 from tailwise.plans.plan import Plan
 from tailwise.plans.settings import PlanSettings
 from tailwise.stages import embed
-from tailwise.stages.plan import is_current
+from tailwise.stages.plan import has_todays_samples
 from tailwise.store.manifest import MANIFEST, Column
 from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
@@ -54,7 +54,7 @@ def trial(
     )
     saved = [SavedPlan(now, name) for name in plans or list(now.manifest.plans) or ["default"]]
     samples = samples or min(EPOCHS * saved[0].epoch_length, MOST_SAMPLES)
-    if stale := [plan.version for plan in saved if not is_current(now, plan)]:
+    if stale := [plan.version for plan in saved if not has_todays_samples(now, plan)]:
         notice(
             f"The pool has changed since {', '.join(stale)}, and random rotation draws from it as "
             "it is now. For a fair trial, make those plans again."
