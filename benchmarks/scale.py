@@ -63,6 +63,7 @@ def main():
             pool, given, out = (Path(folder, name) for name in ("pool", "given", "out"))
             given.mkdir()
             vectors = prepared(args.vectors, rows, args.width)
+            assert len(vectors) == rows, f"{args.vectors} has only {len(vectors):,} rows."
             for start in range(0, rows, FILE_ROWS):
                 np.save(given / f"{start:010}.npy", vectors[start : start + FILE_ROWS])
             del vectors

@@ -40,7 +40,10 @@ class Stored:
             )
         places = self.rows if places is None else places
         held = (places >= 0) & (places < len(table))
-        return take(table, places[held])[name].take(pa.array(np.cumsum(held) - 1, mask=~held))
+        some = places[held]
+        in_a_run = len(some) and np.all(np.diff(some) == 1)  # as a scan's arrivals mostly are
+        values = take(table, slice(some[0], some[-1] + 1) if in_a_run else some)[name]
+        return values if held.all() else values.take(pa.array(np.cumsum(held) - 1, mask=~held))
 
     def numbers(self, column: str) -> NDArray[np.int64]:
         """A column of whole numbers, with -1 where it has none."""
