@@ -94,6 +94,7 @@ def budgets(pools):
     columns = {name: on(pools, ["long tail"], **case)["long tail"] for name, case in cases.items()}
     longer = on(pools, ["flooded", "Flickr8k"], epochs=6)
     rows = MAIN | {"`concepts` with `--max-repeat 2`": partial(m.default, max_repeat=2)}
+    rows["`concepts` without cohesion"] = partial(m.default, without=["cohesion"])
     return rows, columns | {f"{name}, 6 epochs": column for name, column in longer.items()}
 
 
