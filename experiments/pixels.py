@@ -3,7 +3,7 @@
 python experiments/pixels.py DATA --jobs 14     # 87 runs; minutes on a GPU, hours without
 python experiments/pixels.py DATA --smoke
 
-Plans see no labels, `classes` apart. Finished runs are kept in DATA/cache.
+Plans see no labels, `classes` apart. Captions train a CLIP. Finished runs are kept in DATA/cache.
 """
 
 import argparse
