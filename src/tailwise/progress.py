@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, plain lines in a log."""
 
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +23,10 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+    """`plural` may go on to a verb: "samples have" gives "1 sample has"."""
+    if count == 1:
+        plural = re.sub(r"s\b", "", plural, count=1).replace(" have", " has").replace(" are", " is")
+    return f"{count:,} {plural}"
 
 
 @contextmanager

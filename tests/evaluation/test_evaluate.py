@@ -62,7 +62,7 @@ def test_numbered_classes_need_names_and_unreadable_pictures_are_counted(tmp_pat
         tmp_path / "set", {f"{n}/a.png": png(n) for n in (1, 2)} | {"2/b.png": "<html>"}
     )
     (tmp_path / "names.txt").write_text("\r\n".join(NAMES))
-    unread = "1 samples of the set cannot be read"
+    unread = "1 sample of the set cannot be read"
     with (
         pytest.warns(TailwiseWarning, match=unread),
         pytest.raises(TailwiseError, match="are numbers"),
@@ -80,7 +80,7 @@ def test_a_missing_label_or_a_list_in_another_order_spoils_no_figure(tmp_path, c
     files = {"set.csv": "\n".join(["path,label", *lines]), "names.txt": "\n".join(NAMES[1:])}
     write_folder(tmp_path, files | {f"{n}.png": png(n) for n in range(8)})
     options = {"classes": tmp_path / "names.txt", "templates": "a {c} square"}
-    with pytest.warns(TailwiseWarning, match="1 samples have no label"):
+    with pytest.warns(TailwiseWarning, match="1 sample has no label"):
         assert tailwise.evaluate(clip, tmp_path / "set.csv", **options)["accuracy"]["top1"] == 100
 
 

@@ -251,9 +251,9 @@ def test_classes_and_random_need_only_add(tmp_path):
 
 def test_samples_without_a_label_are_counted_out_of_a_class_plan(tmp_path, pool):
     tailwise.curate(write_folder(tmp_path / "more", {"a.jpg": picture(99)}), pool=pool)
-    with pytest.raises(TailwiseError, match="1 samples of default@2 have no label"):
+    with pytest.raises(TailwiseError, match="In default@2, 1 sample has no label"):
         tailwise.Dataset(pool.plan(), target="label")
-    with pytest.warns(TailwiseWarning, match="leaves out 1 samples that have no label"):
+    with pytest.warns(TailwiseWarning, match="leaves out 1 sample that has no label"):
         assert tailwise.make_plan(pool, method="classes").rates()[40] == 0
 
 

@@ -119,7 +119,7 @@ def test_every_row_is_accounted_for_and_a_late_picture_is_picked_up(data):
         ("its JSON is nested over 100 deep",),
     ]
     write_folder(data, {"late.jpg": picture(7)})
-    with pytest.warns(TailwiseWarning, match="1 samples are new"):
+    with pytest.warns(TailwiseWarning, match="1 sample is new"):
         pool = tailwise.add(data / "a.jsonl", pool=data.parent / "pool")
     assert rows(pool, "key", "status")[5:] == [("late.jpg", "kept")]
 

@@ -19,7 +19,7 @@ from tailwise.evaluation.models import LOADERS, Model
 from tailwise.feed import run_record
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.models.weights import find_model
-from tailwise.progress import progress
+from tailwise.progress import counted, progress
 from tailwise.sources.patterns import Pattern
 from tailwise.sources.picture_bytes import Picture, read_pictures
 from tailwise.store.manifest import MANIFEST
@@ -66,7 +66,8 @@ def evaluate(
         )
         for kind, having in ("label", labelled), ("caption", captioned):
             if having.any() and not having.all():
-                notice(f"{np.sum(~having):,} samples have no {kind}, and do not count for those.")
+                lacking = counted(np.sum(~having), "samples have")
+                notice(f"{lacking} no {kind}, and will not count for those.")
         model = LOADERS[library](folder, pick_device(device))
         require(
             labelled.any() or model.texts,
@@ -74,7 +75,7 @@ def evaluate(
         )
         readable, outputs = _outputs(model, read_pictures(view))
         if lost := lost + int(np.sum(~readable)):
-            notice(f"{lost:,} samples of the set cannot be read, and are left out.")
+            notice(f"{counted(lost, 'samples')} of the set cannot be read, and will be left out.")
         result: dict[str, Any] = {"checkpoint": checkpoint, "samples": len(outputs), "unread": lost}
         if labelled[readable].any():
             sentences = templates or beside("zeroshot_classification_templates.txt")

@@ -10,6 +10,7 @@ import torch.distributed
 
 from tailwise.errors import require
 from tailwise.plans.plan import Plan
+from tailwise.progress import counted
 
 STATE = ("plan", "fingerprint", "epoch", "consumed")
 
@@ -52,7 +53,7 @@ class Cursor:
         require(
             self.batch_size * ranks <= min(self._lengths),
             f"An epoch of {min(self._lengths):,} samples does not fill a batch of "
-            f"{self.batch_size} on {ranks} rank{'s' * (ranks > 1)}. Use a smaller batch, or a plan "
+            f"{self.batch_size} on {counted(ranks, 'ranks')}. Use a smaller batch, or a plan "
             "with more samples.",
         )
         left = self._lengths[self.epoch % len(self._lengths)] - start

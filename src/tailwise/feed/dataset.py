@@ -11,6 +11,7 @@ from tailwise.errors import TailwiseError, require
 from tailwise.feed.failures import described
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.plan import Plan
+from tailwise.progress import counted
 from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.plans import with_pictures
 from tailwise.store.view import View
@@ -30,9 +31,10 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, str | int]]):
     ) -> None:
         plan = with_pictures(plan, "A Dataset")
         require(target in ("caption", "label"), f'target is {target!r}. Use "caption" or "label".')
+        unlabelled = plan.facts["without_label"]
         require(
-            target == "caption" or not plan.facts["without_label"],
-            f"{plan.facts['without_label']:,} samples of {plan.version} have no label. Use "
+            target == "caption" or not unlabelled,
+            f"In {plan.version}, {counted(unlabelled, 'samples have')} no label. Use "
             'target="caption", or leave them out with `tailwise plan --method classes`.',
         )
         self.plan, self.transform, self.target = plan, transform, target

@@ -12,6 +12,7 @@ from tailwise.filters import subset
 from tailwise.filters.expression import Expression, as_numbers
 from tailwise.mapped import scratch
 from tailwise.plans.settings import PlanSettings
+from tailwise.progress import counted
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import Mask
 from tailwise.store.table import Columns
@@ -93,5 +94,6 @@ def _for_all(
         "a name is json.NAME.",
     )
     if lacking := before - np.count_nonzero(left):
-        notice(f"{expression.about} leaves out {lacking:,} samples that have no value for it.")
+        some = counted(int(lacking), "samples that have")
+        notice(f"{expression.about} leaves out {some} no value for it.")
     return values

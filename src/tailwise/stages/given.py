@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.models.settings import EmbedSettings
-from tailwise.progress import progress
+from tailwise.progress import counted, progress
 from tailwise.sources import vector_files
 from tailwise.sources.vector_set import Given
 from tailwise.stages import embed
@@ -108,7 +108,7 @@ def _store(writer: Writer, given: Given, rows: Ints, entries: Ints) -> None:
             advance(len(own))
     for fault, row in example.items():
         key = View(writer.now, [row]).samples["key"][0]
-        notice(f"{faults[fault]:,} samples are dropped, such as {key}: {fault}.")
+        notice(f"{counted(faults[fault], 'samples are')} dropped, such as {key}: {fault}.")
 
 
 def _values(pool: Snapshot, given: Given, rows: Ints, entries: Ints) -> dict[str, Any]:

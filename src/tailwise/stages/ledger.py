@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, notice
 from tailwise.models.settings import EmbedSettings
+from tailwise.progress import counted
 from tailwise.remote import is_within, place
 from tailwise.sources.discovery import Found, outermost
 from tailwise.sources.indexing import Indexed, Job, index
@@ -217,7 +218,7 @@ class Ledger:
         if known:
             notice(
                 f"{source.path} has changed: {len(known):,} of its rows are dropped, and "
-                f"{new.sum():,} samples are new or read anew."
+                f"{counted(new.sum(), 'samples are')} new or read anew."
             )
         self._retired += [*known.values(), *view.rows[~view.retired & passed_over].tolist()]
         return new

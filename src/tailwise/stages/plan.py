@@ -16,6 +16,7 @@ from tailwise.plans.implied import resolved
 from tailwise.plans.plan import Plan
 from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSettings
 from tailwise.plans.traits import Scored, Traits
+from tailwise.progress import counted
 from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
 from tailwise.stages.pieces import with_pieces
@@ -32,14 +33,14 @@ DEFAULT = "default"
 FILTERED_BY = {"fields": "", "cluster": "cluster", "gains": "gain|duplicate_of"}
 
 # What to tell the user about rows that a method cannot place.
-UNFINISHED = "have no cluster or no gain yet; `tailwise curate` gives them one"
+UNFINISHED = "no cluster or no gain yet; `tailwise curate` gives them one"
 LACKS = {
-    "classes": "have no label from a class subfolder or a .cls file",
-    "top-score": "have no score; it takes a caption, and --clean or --pair-encoder",
+    "classes": "no label from a class subfolder or a .cls file",
+    "top-score": "no score; it takes a caption, and --clean or --pair-encoder",
 }
 NO_GAIN = {
-    "text": "have no text gain; it takes a caption, and --clean or --pair-encoder",
-    "entropy": "have no entropy gain; it takes a label",
+    "text": "no text gain; it takes a caption, and --clean or --pair-encoder",
+    "entropy": "no entropy gain; it takes a label",
 }
 
 
@@ -205,17 +206,19 @@ def _tell(counts: dict[str, int], settings: PlanSettings, any_drawn: bool) -> No
     if counts["left_out"]:
         lack = LACKS.get(settings.method, UNFINISHED)
         lack = NO_GAIN.get(settings.gain, lack) if settings.method in BY_GAIN else lack
-        require(any_drawn, f"All {counts['left_out']:,} samples {lack}.")
-        notice(f"The plan leaves out {counts['left_out']:,} samples that {lack}.")
+        require(any_drawn, f"All {counts['left_out']:,} samples have {lack}.")
+        notice(f"The plan leaves out {counted(counts['left_out'], 'samples that have')} {lack}.")
     if counts["pending"]:
-        pending = f"{counts['pending']:,} samples that are pending; `tailwise curate` goes on"
+        pending = (
+            f"{counted(counts['pending'], 'samples that are')} pending; `tailwise curate` goes on"
+        )
         require(any_drawn, f"The pool has only {pending} with them.")
         notice(f"The plan leaves out {pending} with them.")
     if counts["unopened"]:
         notice(
-            f"{counts['unopened']:,} pictures in this plan have not been opened yet. `tailwise "
-            "embed` drops those that are unreadable; until then, a Loader replaces them and a "
-            "Dataset stops."
+            f"{counted(counts['unopened'], 'pictures in this plan have')} not been opened yet. "
+            "`tailwise embed` drops those that are unreadable; until then, a Loader replaces them "
+            "and a Dataset stops."
         )
 
 

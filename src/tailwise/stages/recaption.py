@@ -18,7 +18,7 @@ from tailwise.images.framing import within
 from tailwise.models.captions import BATCH, PICTURE_SIDE, Failed, plain
 from tailwise.models.loaded import Models
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, is_server
-from tailwise.progress import WORTH_A_LINE, duration, progress
+from tailwise.progress import WORTH_A_LINE, counted, duration, progress
 from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.manifest import Column
 from tailwise.store.schemas import SCHEMAS
@@ -129,8 +129,8 @@ def _caption(
 
 def _tell_failure(count: int, settings: CleanSettings, cause: str) -> None:
     notice(
-        f"{count:,} samples are still waiting for a new caption: {settings.captioner} gave "
-        f"{cause}. The same command tries again; with --captioner none they are dropped."
+        f"{counted(count, 'samples are')} still waiting for a new caption: {settings.captioner} "
+        f"gave {cause}. The same command tries again; with --captioner none they are dropped."
     )
 
 

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.feed import run_record
 from tailwise.models.weights import find_model
+from tailwise.progress import counted
 from tailwise.store.files import sync_folder
 from tailwise.store.plans import SavedPlan, with_pictures
 from tailwise.store.snapshot import Snapshot
@@ -119,8 +120,8 @@ def _check(plan: SavedPlan, recipe: Recipe, ranks: int) -> None:
     if recipe.objective == "classifier":
         require(
             not unlabelled,
-            f"{unlabelled:,} samples of {plan.version} have no label. Leave them out with "
-            '`tailwise plan --where "label is not null"`.',
+            f"In {plan.version}, {counted(unlabelled, 'samples have')} no label. Leave those out "
+            'with `tailwise plan --where "label is not null"`.',
         )
     elif uncaptioned and unlabelled:
         require(
