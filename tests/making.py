@@ -99,7 +99,7 @@ def damage(path, content):
 def quiet_plan(source, **options):
     """A plan of the pool beside the source, with the source added. No encoder runs."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*not been opened yet")
+        warnings.filterwarnings("ignore", ".*(has|have) not been opened yet")
         return tailwise.make_plan(tailwise.add(source, pool=source.parent / "pool"), **options)
 
 

@@ -125,7 +125,7 @@ def test_a_join_by_position_takes_equal_lengths_and_names_vectors_with_no_direct
     with pytest.raises(TailwiseError, match="29 vectors would be joined by position to 30"):
         curate(tmp_path, source, embeddings=tmp_path / "v.npy")
     np.save(tmp_path / "v.npy", vectors)
-    with pytest.warns(TailwiseWarning, match="(is|are) dropped|joined by position: 0, 1, 2"):
+    with pytest.warns(TailwiseWarning, match="1 sample is dropped|joined by position: 0, 1, 2"):
         pool = curate(tmp_path, embeddings=tmp_path / "v.npy")
     faults = [f"its vector {fault}" for fault in ("holds a NaN", "is infinite", "is zero")]
     assert column(pool, "reason").tolist() == [None, *faults, *[None] * 26]
@@ -171,7 +171,7 @@ def test_two_downloads_with_the_same_keys_never_share_vectors(tmp_path):
     assert_vectors(curate(tmp_path, embeddings=folders[1]), VECTORS)
 
 
-@pytest.mark.filterwarnings("ignore:.*((is|are) dropped|has changed|belong to no)")
+@pytest.mark.filterwarnings("ignore:.*(are dropped|1 sample is dropped|has changed|belong to no)")
 def test_a_repacked_download_keeps_to_its_own_vectors_and_a_gap_holds_up_no_other(tmp_path):
     members = [[(f"{n}.jpg", picture(first + n)) for n in range(50)] for first in (0, 100)]
     first = clip_retrieval(tmp_path / "first", {0: range(49)})
