@@ -1,5 +1,6 @@
 """What tailwise raises and warns about."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,3 +31,10 @@ def needing(extra: str) -> Iterator[None]:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise TailwiseError(message)
+
+
+def counted(count: int, plural: str) -> str:
+    """`plural` may go on to a verb: "samples have" gives "1 sample has"."""
+    if count == 1:
+        plural = re.sub(r"s\b", "", plural, count=1).replace(" have", " has").replace(" are", " is")
+    return f"{count:,} {plural}"

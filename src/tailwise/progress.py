@@ -1,7 +1,6 @@
 """Progress on standard error: a bar on a terminal, plain lines in a log."""
 
 import math
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +8,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from tailwise.errors import counted
 
 WORTH_A_LINE = 2.0
 SECONDS_BETWEEN_LINES = 30.0
@@ -20,13 +21,6 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h"
-
-
-def counted(count: int, plural: str) -> str:
-    """`plural` may go on to a verb: "samples have" gives "1 sample has"."""
-    if count == 1:
-        plural = re.sub(r"s\b", "", plural, count=1).replace(" have", " has").replace(" are", " is")
-    return f"{count:,} {plural}"
 
 
 @contextmanager

@@ -9,10 +9,9 @@ from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, TextIO
 
 from tailwise.cli import explaining
-from tailwise.errors import TailwiseWarning
+from tailwise.errors import TailwiseWarning, counted
 from tailwise.models.settings import NO_CAPTIONER
 from tailwise.plans.settings import BY_GAIN, BY_SIZE, FILTERS
-from tailwise.progress import counted
 
 if TYPE_CHECKING:
     from tailwise.pipeline.pool import Pool

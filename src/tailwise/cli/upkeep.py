@@ -8,7 +8,7 @@ from rich.filesize import decimal
 import tailwise
 from tailwise.cli import options as o
 from tailwise.cli.printing import show_result
-from tailwise.progress import counted
+from tailwise.errors import counted
 
 MOST_LINES = 20
 

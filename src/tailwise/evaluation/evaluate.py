@@ -13,13 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailwise.devices import pick_device
-from tailwise.errors import notice, require
+from tailwise.errors import counted, notice, require
 from tailwise.evaluation import prompts, scores, sets
 from tailwise.evaluation.models import LOADERS, Model
 from tailwise.feed import run_record
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.models.weights import find_model
-from tailwise.progress import counted, progress
+from tailwise.progress import progress
 from tailwise.sources.patterns import Pattern
 from tailwise.sources.picture_bytes import Picture, read_pictures
 from tailwise.store.manifest import MANIFEST

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch.distributed
 
-from tailwise.errors import require
+from tailwise.errors import counted, require
 from tailwise.plans.plan import Plan
-from tailwise.progress import counted
 
 STATE = ("plan", "fingerprint", "epoch", "consumed")
 

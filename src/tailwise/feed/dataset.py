@@ -7,11 +7,10 @@ from typing import Any, Literal
 import torch.utils.data
 from PIL import Image
 
-from tailwise.errors import TailwiseError, require
+from tailwise.errors import TailwiseError, counted, require
 from tailwise.feed.failures import described
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.plan import Plan
-from tailwise.progress import counted
 from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.plans import with_pictures
 from tailwise.store.view import View

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, notice, require
+from tailwise.errors import TailwiseError, counted, notice, require
 from tailwise.filters import subset
 from tailwise.filters.expression import Expression, as_numbers
 from tailwise.mapped import scratch
 from tailwise.plans.settings import PlanSettings
-from tailwise.progress import counted
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import Mask
 from tailwise.store.table import Columns

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, notice, require
+from tailwise.errors import TailwiseError, counted, notice, require
 from tailwise.models.settings import EmbedSettings
-from tailwise.progress import counted, progress
+from tailwise.progress import progress
 from tailwise.sources import vector_files
 from tailwise.sources.vector_set import Given
 from tailwise.stages import embed

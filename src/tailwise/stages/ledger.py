@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, notice
+from tailwise.errors import TailwiseError, counted, notice
 from tailwise.models.settings import EmbedSettings
-from tailwise.progress import counted
 from tailwise.remote import is_within, place
 from tailwise.sources.discovery import Found, outermost
 from tailwise.sources.indexing import Indexed, Job, index

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import notice, require
+from tailwise.errors import counted, notice, require
 from tailwise.filters import choice, subset
 from tailwise.mapped import blocks, scratch
 from tailwise.plans import selections
@@ -16,7 +16,6 @@ from tailwise.plans.implied import resolved
 from tailwise.plans.plan import Plan
 from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSettings
 from tailwise.plans.traits import Scored, Traits
-from tailwise.progress import counted
 from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
 from tailwise.stages.pieces import with_pieces

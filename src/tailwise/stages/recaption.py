@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, notice
+from tailwise.errors import TailwiseError, counted, notice
 from tailwise.images.framing import within
 from tailwise.models.captions import BATCH, PICTURE_SIDE, Failed, plain
 from tailwise.models.loaded import Models
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, is_server
-from tailwise.progress import WORTH_A_LINE, counted, duration, progress
+from tailwise.progress import WORTH_A_LINE, duration, progress
 from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.store.manifest import Column
 from tailwise.store.schemas import SCHEMAS

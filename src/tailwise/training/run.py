@@ -16,10 +16,9 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from tailwise.errors import TailwiseError, notice, require
+from tailwise.errors import TailwiseError, counted, notice, require
 from tailwise.feed import run_record
 from tailwise.models.weights import find_model
-from tailwise.progress import counted
 from tailwise.store.files import sync_folder
 from tailwise.store.plans import SavedPlan, with_pictures
 from tailwise.store.snapshot import Snapshot
