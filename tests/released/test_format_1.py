@@ -1,0 +1,74 @@
+"""A pool that release 0.1.0 made opens as it did then. make_pool.py says what it holds."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from colours import write_patches
+from released.make_pool import HOME, described, loader_of
+
+import tailwise
+from tailwise.plans.settings import METHODS
+
+pytestmark = pytest.mark.filterwarnings("ignore::tailwise.TailwiseWarning")
+
+
+@pytest.fixture
+def old_pool(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tailwise.Pool(tmp_path / "pool")
+
+
+@pytest.fixture
+def observed(tmp_path, old_pool):
+    return json.loads((tmp_path / "observed.json").read_text())
+
+
+def epochs_of(pool, versions):
+    return {v: [list(pool.plan(v).epoch(number)) for number in range(3)] for v in versions}
+
+
+def resumed_batches(pool, state):
+    loader = loader_of(pool.plan(state["plan"]))
+    loader.load_state_dict(state)
+    return described([*loader, *loader])
+
+
+def test_reading_gives_the_same_table_and_epochs_and_writes_nothing(tmp_path, old_pool, observed):
+    manifest = (old_pool.path / "manifest.json").read_bytes()
+    assert {version.partition("@")[0] for version in observed["epochs"]} > set(METHODS)
+    assert old_pool.table().equals(pq.read_table(tmp_path / "table.parquet"))
+    assert epochs_of(old_pool, observed["epochs"]) == observed["epochs"]
+    assert (old_pool.path / "manifest.json").read_bytes() == manifest
+
+
+def test_a_saved_state_resumes_with_the_same_batches(tmp_path, old_pool, observed):
+    tailwise.relocate(HOME, tmp_path, old_pool)
+    assert resumed_batches(old_pool, observed["state"]) == observed["batches"]
+    assert not tailwise.verify(old_pool, decode=True)["problems"]
+
+
+def test_it_grows_and_keeps_its_rows_versions_and_withdrawals(tmp_path, old_pool, observed):
+    tailwise.relocate(HOME, tmp_path, old_pool)
+    columns, data, model = (
+        ["key", "caption", "label", "reason"],
+        tmp_path / "data",
+        tmp_path / "model",
+    )
+    before = old_pool.table(columns)
+    sources = [data / "a.tar", data / "b.tar.gz", data / "classes"]
+    sources.append(write_patches(data / "c.tar", [3, 5, *range(100, 108)]))
+    tailwise.curate(sources, pool=old_pool, encoder=model, pair_encoder=model)
+
+    after = old_pool.table(columns)
+    assert after[: len(before)].equals(before)
+    reasons = ["withdrawn", "matches an excluded picture", *[None] * 8]
+    assert after["reason"][len(before) :].to_pylist() == reasons
+    assert old_pool.plan().version == "default@2"
+    assert old_pool.plan().rates()[-8:].all()
+    assert epochs_of(old_pool, observed["epochs"]) == observed["epochs"]
+    assert resumed_batches(old_pool, observed["state"]) == observed["batches"]
+    assert not tailwise.verify(old_pool, decode=True)["problems"]
