@@ -13,6 +13,7 @@ from pathlib import Path
 WEED = Path(__file__).parents[1] / ".venv/seaweedfs/bin/weed"
 KEY, SECRET = "tester", "a-secret-of-the-tests"
 SERVICES = ("master", "volume", "filer", "s3")
+BUSY = b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
 def free_ports(count):
@@ -65,7 +66,10 @@ def _listens(port):
 
 
 class Link(socketserver.ThreadingTCPServer):
-    """Delays each request by `latency`, and resets the connection in each `break_every`th reply."""
+    """Delays each request by `latency`, and resets the connection in each `break_every`th reply.
+
+    `asked` has the first line of each request. Where `is_busy(line)`, the answer is a 503.
+    """
 
     daemon_threads, request_queue_size = True, 1024
 
@@ -73,6 +77,7 @@ class Link(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.target, self.latency, self.break_every = target, latency, 0
         self.requests = self.received = self.broken = 0
+        self.asked, self.is_busy = [], lambda line: False
         self.port = self.server_address[1]
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -95,8 +100,17 @@ class _Connection(socketserver.BaseRequestHandler):
                     link.requests += 1
                     self.doomed = link.break_every and link.requests % link.break_every == 0
                     time.sleep(link.latency)
+                    link.asked.append(line := data.partition(b"\r\n")[0].decode())
+                    if link.is_busy(line):
+                        self.refuse()
+                        break
                 far.sendall(data)
             far.shutdown(socket.SHUT_RDWR)
+
+    def refuse(self):
+        self.request.sendall(BUSY)
+        while self.request.recv(2**20):  # Closing with unread bytes would reset the connection.
+            pass
 
     def reply(self, far):
         buffer = memoryview(bytearray(2**20))

@@ -18,6 +18,7 @@ URL = re.compile(r"(\w+)://")
 PROTOCOL = "s3"
 CONNECTIONS = 32
 PATIENCE, FIRST_PAUSE, LONGEST_PAUSE = 60, 0.05, 5  # seconds
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 DOWNLOAD_BYTES, DOWNLOADS = 2**23, 8
 
 
@@ -169,24 +170,59 @@ def _survey(entry: dict[str, Any]) -> tuple[int, str]:
     return entry["size"], f"{entry['size']} {entry.get('ETag')}"
 
 
-def _ask(url: str, request: Callable[[Any], Any]) -> Any:
-    """The libraries' own retries lie three deep, and would wait on a silent server for an hour."""
+class _Patience:
+    """Paces the tries of one request. It is made at the first failure, however late that comes."""
+
+    def __init__(self) -> None:
+        self._deadline, self._pause = time.monotonic() + PATIENCE, FIRST_PAUSE
+
+    def next_pause(self) -> float | None:
+        """The seconds to wait before another try, or None when it is time to give up."""
+        pause, self._pause = self._pause, min(2 * self._pause, LONGEST_PAUSE)
+        return pause if time.monotonic() <= self._deadline else None
+
+
+def _pause_before_retry(
+    request_dict: dict[str, Any], response: Any, caught_exception: Exception | None, **_: Any
+) -> float | None:
+    """botocore calls this after every HTTP request, so a page or a part is repeated alone."""
+    if caught_exception is not None:
+        may_pass, cause = _is_broken_connection(caught_exception), _cause(caught_exception)
+    else:
+        status, error = response[0].status_code, response[1].get("Error", {})
+        # S3 reports an upload that stalled as a bad request, with this code.
+        may_pass = status >= 500 or status in PASSING or error.get("Code") == "RequestTimeout"
+        cause = f"HTTP {status} {error.get('Message') or ''}".rstrip(". ")
+    if not may_pass:
+        return None
+    patience: _Patience = request_dict["context"].setdefault("tailwise_patience", _Patience())
+    if (pause := patience.next_pause()) is None:
+        # With an error of our own, neither s3fs nor `_ask` starts the whole operation again.
+        raise StorageError(cause)
+    return pause
+
+
+def _ask(url: str, operation: Callable[[Any], Any]) -> Any:
+    """Repeats only what botocore cannot, such as a download that breaks off after its headers."""
     store = _store(os.getpid(), tuple(v for n, v in os.environ.items() if n.startswith("AWS_")))
-    deadline, pause = time.monotonic() + PATIENCE, FIRST_PAUSE
+    patience = None
     while True:
         try:
-            return request(store)
+            return operation(store)
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
         except Exception as error:  # botocore raises its own, aiohttp's and the system's
-            if not _may_pass(error) or time.monotonic() > deadline:
-                cause = str(error).rstrip(".") or type(error).__name__
+            patience = patience or _Patience()
+            if not _is_broken_connection(error) or (pause := patience.next_pause()) is None:
                 raise StorageError(
-                    f"{url} cannot be reached: {cause}. Check the network, the credentials and "
-                    "AWS_ENDPOINT_URL, and rerun; finished work is kept."
+                    f"{url} cannot be reached: {_cause(error)}. Check the network, the credentials "
+                    "and AWS_ENDPOINT_URL, and rerun; finished work is kept."
                 ) from error
         time.sleep(pause)
-        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).rstrip(".") or type(error).__name__
 
 
 def _status(error: BaseException | None) -> int | None:
@@ -196,12 +232,10 @@ def _status(error: BaseException | None) -> int | None:
     return status
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_broken_connection(error: Exception) -> bool:
     from botocore import exceptions as boto
     from s3fs.core import S3_RETRYABLE_ERRORS
 
-    if status := _status(error):
-        return status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     broken = ConnectionError, boto.ConnectionError, boto.IncompleteReadError
     return isinstance(error, (*S3_RETRYABLE_ERRORS, *broken))
 
@@ -211,8 +245,13 @@ def _store(process: int, credentials: tuple[str, ...]) -> Any:
     """A forked worker makes its own. It must never free its parent's, whose sockets it shares."""
     with needing(PROTOCOL):
         import s3fs
+        from aiobotocore.session import AioSession
 
+    session = AioSession()
+    session.register("needs-retry.s3", _pause_before_retry)
+    # The libraries' own retries are off: they lie three deep, and would wait for an hour.
     store = s3fs.S3FileSystem(
+        session=session,
         skip_instance_cache=True,
         use_listings_cache=False,
         config_kwargs={"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}},
