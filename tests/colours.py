@@ -72,6 +72,30 @@ def train_clip(folder, seed=0):
     return str(folder)
 
 
+def chat_model(vision=VISION, opening="", **options):
+    """An untrained LLaVA and its processor. Its prompt ends in "square", and then `opening`."""
+    torch.manual_seed(0)
+    words = tokenizer()
+    words.add_tokens(["<image>", "<think>", "</think>"], special_tokens=True)
+    words.backend_tokenizer.post_processor = None
+    words.model_input_names = ["input_ids", "attention_mask"]
+    config = transformers.LlavaConfig(
+        vision_config=transformers.SiglipVisionConfig(**vision),
+        text_config=transformers.LlamaConfig(**TEXT | {"vocab_size": len(words)}),
+        image_token_index=words.convert_tokens_to_ids("<image>"),
+        vision_feature_select_strategy="full",
+        **options,
+    )
+    processor = transformers.LlavaProcessor(
+        transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16}),
+        words,
+        patch_size=8,
+        vision_feature_select_strategy="full",
+        chat_template="<image> {{ messages[0].content[1].text }} square " + opening,
+    )
+    return transformers.LlavaForConditionalGeneration(config), processor
+
+
 class Server(ThreadingHTTPServer):
     """Speaks OpenAI's API, and names each picture's colour. `fault` may answer in its place."""
 
@@ -81,6 +105,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.models, self.asked, self.keys = ["painter"], [], set()
+        self.requests = []
         self.fault = lambda name: None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -102,6 +127,7 @@ class Handler(BaseHTTPRequestHandler):
         mean = np.mean(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))), (0, 1))
         name = min(COLOURS, key=lambda name: np.abs(mean - ImageColor.getrgb(name)).sum())
         self.server.asked.append(name)
+        self.server.requests.append(request)
         self.server.keys.add(self.headers["Authorization"])
         self.answer(*self.server.fault(name) or chat(f"In this image we can see a {name} patch."))
 

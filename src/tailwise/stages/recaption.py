@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, counted, notice
 from tailwise.images.framing import within
-from tailwise.models.captions import BATCH, PICTURE_SIDE, Failed, plain
+from tailwise.models.captions import BATCH, PICTURE_SIDE, Failed
 from tailwise.models.loaded import Models
 from tailwise.models.settings import NO_CAPTIONER, CleanSettings, is_server
 from tailwise.progress import WORTH_A_LINE, duration, progress
@@ -51,8 +51,7 @@ class CaptionTask:
         def picture(i: int) -> "Image.Image":
             return within(readers[i](), PICTURE_SIDE)
 
-        answers = captioner([partial(picture, i) for i in range(len(rows))])
-        captions = [plain(answer) if isinstance(answer, str) else answer for answer in answers]
+        captions = captioner([partial(picture, i) for i in range(len(rows))])
         return rows, captions, captioner.has_given_up
 
 
@@ -83,6 +82,7 @@ def recaption(
             f"{error} The pool keeps this --captioner until you name another."
         ) from error
     _record(writer, revision=captioner.revision)
+    captioner.forget_failures()
     if isinstance(author := captioner.author(), Failed):
         _tell_failure(total, settings, author.cause)
         return
