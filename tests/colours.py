@@ -45,8 +45,8 @@ def swapped(*numbers):
     return {n: {"txt": f"a {colour(n + 3)} square"} for n in numbers}
 
 
-def tokenizer():
-    return transformers.BertTokenizer(vocab={word: i for i, word in enumerate(WORDS)})
+def tokenizer(**options):
+    return transformers.BertTokenizer(vocab={word: i for i, word in enumerate(WORDS)}, **options)
 
 
 def train_clip(folder, seed=0):
@@ -72,7 +72,7 @@ def train_clip(folder, seed=0):
     return str(folder)
 
 
-def chat_model(vision=VISION, opening="", **options):
+def chat_model(vision=VISION, opening=""):
     """An untrained LLaVA and its processor. Its prompt ends in "square", and then `opening`."""
     torch.manual_seed(0)
     words = tokenizer()
@@ -84,7 +84,6 @@ def chat_model(vision=VISION, opening="", **options):
         text_config=transformers.LlamaConfig(**TEXT | {"vocab_size": len(words)}),
         image_token_index=words.convert_tokens_to_ids("<image>"),
         vision_feature_select_strategy="full",
-        **options,
     )
     processor = transformers.LlavaProcessor(
         transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16}),

@@ -9,6 +9,7 @@ import transformers
 from tailwise.devices import prefers_int8
 from tailwise.models import siglip
 from tailwise.models.int8 import Int8Linear
+from tailwise.models.weights import Weights
 
 pytestmark = pytest.mark.skipif(not prefers_int8(torch.device("cpu")), reason="not used here")
 
@@ -43,7 +44,7 @@ def test_a_siglip_tower_gives_the_plain_one_s_vectors_and_leaves_masks_to_it():
     model, tokens = transformers.SiglipTextModel(config).eval(), torch.randint(50, (20, 64))
     mask = (torch.arange(64) < 9).expand(20, 64)
     plain, masked = model(tokens).pooler_output, model(tokens, mask).pooler_output
-    siglip.quantise(model)
+    siglip.quantise(model, Weights("tiny", None, None, ""), lambda: model(tokens).pooler_output)
     cosines = torch.cosine_similarity(ours := model(tokens).pooler_output, plain)
     assert cosines.min() > 0.995
     assert not ours.equal(plain)

@@ -12,7 +12,7 @@ from torch import Tensor
 from tailwise.devices import prefers_int8
 from tailwise.models.blocks import Affine, Block
 
-INT8_WIDTHS = (384, 768)  # the models whose vectors are known to bear it
+INT8_WIDTHS = (384, 768)  # of the small and base models; no other size has been measured
 
 
 def suits(config: Any) -> bool:
@@ -20,7 +20,7 @@ def suits(config: Any) -> bool:
     return bool(plain and config.hidden_act == "gelu")
 
 
-def is_quantised(config: Any, device: torch.device) -> bool:
+def may_quantise(config: Any, device: torch.device) -> bool:
     """If so, the model is to be loaded in float32."""
     return suits(config) and config.hidden_size in INT8_WIDTHS and prefers_int8(device)
 
@@ -34,10 +34,9 @@ def _block(layer: Any, quantised: bool) -> Block:
 
 class Dino:
     @torch.inference_mode()
-    def __init__(self, model: Any, size: int) -> None:
+    def __init__(self, model: Any, size: int, *, quantised: bool) -> None:
         self._filters = model.embeddings.patch_embeddings.projection.weight
         self._blank = model.embeddings(self._filters.new_zeros(1, 3, size, size))
-        quantised = is_quantised(model.config, self._filters.device)
         self._blocks = [_block(layer, quantised) for layer in model.encoder.layer]
         self._norm = model.layernorm
 

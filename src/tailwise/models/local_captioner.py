@@ -9,7 +9,7 @@ from PIL import Image
 
 from tailwise.devices import fastest_dtype, prefers_int8
 from tailwise.errors import require
-from tailwise.models import siglip
+from tailwise.models import int8_check, siglip
 from tailwise.models.captions import (
     BATCH,
     CUT_OFF,
@@ -42,8 +42,6 @@ class LocalCaptioner:
             )
         require(not missing, f"{weights.name} lacks weights that a captioner needs. Name another.")
         self._model.to(device)
-        if prefers_int8(device):
-            siglip.quantise(self._model)
         self._processor.tokenizer.padding_side = "left"
         pictures = self._processor.image_processor
         if getattr(pictures, "do_image_splitting", False):  # 17 tiles would each cost as much
@@ -59,6 +57,8 @@ class LocalCaptioner:
         tags = list(REASONING_TAG.finditer((self._prompt or "").rpartition(PROMPT)[2]))
         self._opening_tag = tags[-1][0] if tags and not tags[-1]["closes"] else ""
         self._hidden_tokens = _special_tokens(self._processor.tokenizer)
+        if prefers_int8(device):
+            siglip.quantise(self._model, weights, self._check_pictures)
 
     def forget_failures(self) -> None:
         """A local model never gives up, so it counts none."""
@@ -101,6 +101,13 @@ class LocalCaptioner:
             cut_off = len(row) >= limit and row[-1] not in self._hidden_tokens
             answers.append((self._opening_tag + text, cut_off))
         return answers
+
+    def _check_pictures(self) -> torch.Tensor:
+        """What the language model is given for the pictures of the 8-bit check."""
+        with quiet():
+            output = self._model(**self._inputs(int8_check.pictures()), output_hidden_states=True)
+        embeddings: torch.Tensor = output.hidden_states[0]
+        return embeddings
 
     def _inputs(self, images: list[Image.Image]) -> Any:
         given: dict[str, Any] = {"images": images}

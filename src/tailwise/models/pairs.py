@@ -8,6 +8,7 @@ import transformers
 from numpy.typing import NDArray
 
 from tailwise.errors import require
+from tailwise.models import int8_check, siglip
 from tailwise.models.pretrained import loading
 from tailwise.models.settings import PAIR_ENCODER
 from tailwise.models.vision import VisionEncoder
@@ -38,6 +39,9 @@ class PairEncoder(VisionEncoder):
         self._tokens = self.model.config.text_config.max_position_embeddings
         # SigLIP reads its last position, and was trained with every caption padded in full.
         self._padding = "max_length" if "siglip" in self.model.config.model_type else "longest"
+        if self._quantises_siglip and hasattr(self.model, "text_model"):
+            captions = list(int8_check.CAPTIONS)
+            siglip.quantise(self.model.text_model, weights, lambda: self._encode(captions))
 
     def captions(self, texts: Sequence[str]) -> NDArray[np.float16]:
         """(N, width) unit vectors. Equal texts are encoded once, and like lengths together."""

@@ -1,5 +1,6 @@
 """SigLIP's towers in 8-bit integers on a CPU. SmolVLM sees through one of them too."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -7,11 +8,13 @@ import torch
 from torch import Tensor
 
 from tailwise.devices import one_core_per_thread
+from tailwise.models import int8_check
 from tailwise.models.blocks import Block
+from tailwise.models.weights import Weights
 from tailwise.tasks import local_map
 
 ENCODERS = ("SiglipEncoder", "Idefics3Encoder", "SmolVLMEncoder")
-WIDTH = 768  # only the base model is known to bear it
+WIDTH = 768  # of the base model; no other size has been measured
 TOKENS_AT_ONCE = 512
 
 
@@ -40,11 +43,28 @@ class Tower(torch.nn.Module):
         return tokens
 
 
-def quantise(model: Any) -> None:
-    for encoder in list(model.modules()):
-        config = encoder.config if type(encoder).__name__ in ENCODERS else None
-        if config and config.hidden_size == WIDTH and config.hidden_act == "gelu_pytorch_tanh":
-            encoder.layers = torch.nn.ModuleList([Tower(encoder.layers)])
+def quantise(model: Any, weights: Weights, run_check_batch: Callable[[], Tensor]) -> None:
+    """Put the towers inside `model` into 8 bits, unless that changes the check batch's vectors."""
+    encoders = [module for module in model.modules() if _suits(module)]
+    choices = [(e, e.layers, torch.nn.ModuleList([Tower(e.layers)])) for e in encoders]
+
+    def switch(quantised: bool) -> None:
+        for encoder, plain, tower in choices:
+            encoder.layers = tower if quantised else plain
+
+    def vectors(quantised: bool) -> Tensor:
+        switch(quantised)
+        return run_check_batch()
+
+    if encoders:
+        switch(int8_check.passes(weights, vectors))
+
+
+def _suits(module: Any) -> bool:
+    if type(module).__name__ not in ENCODERS:
+        return False
+    config = module.config
+    return bool(config.hidden_size == WIDTH and config.hidden_act == "gelu_pytorch_tanh")
 
 
 @torch.inference_mode()

@@ -11,7 +11,7 @@ import transformers
 from tailwise.devices import fastest_dtype, prefers_int8
 from tailwise.errors import TailwiseError, require
 from tailwise.images.framing import Framing
-from tailwise.models import dino, siglip
+from tailwise.models import dino, int8_check, siglip
 from tailwise.models.pretrained import load_model, loading
 from tailwise.models.settings import EmbedSettings
 from tailwise.models.weights import Weights
@@ -38,7 +38,7 @@ class VisionEncoder:
             # AutoModel would give BLIP's retrieval weights a class with other projections.
             retrieval = config.architectures == ["BlipForImageTextRetrieval"]
             loader = transformers.BlipForImageTextRetrieval if retrieval else transformers.AutoModel
-            if dino.is_quantised(config, device):
+            if dino.may_quantise(config, device):
                 self._dtype = torch.float32
             model, missing = load_model(weights, loader, self._dtype)
             self.framing = _framing(processor, size)
@@ -54,8 +54,8 @@ class VisionEncoder:
         if hasattr(model.config, "mask_ratio"):  # MAE would hide patches at random
             model.config.mask_ratio = 0
         self.model = model.to(device)
-        if quantise and prefers_int8(device):
-            siglip.quantise(model)
+        self._quantises_siglip = quantise and prefers_int8(device)
+        self._dino: dino.Dino | None = None
         self._forward = getattr(model, "get_image_features", model.forward)
         self._project = None
         if retrieval:
@@ -98,13 +98,35 @@ class VisionEncoder:
     def _try_once(self) -> int:
         size = self.framing.size
         try:
-            self._dino = dino.Dino(self.model, size) if dino.suits(self.model.config) else None
+            if dino.suits(self.model.config):
+                self._use_dino_blocks()
+            elif self._quantises_siglip:
+                tower = getattr(self.model, "vision_model", self.model)
+                siglip.quantise(tower, self.weights, self._check_pictures)
             return self(torch.zeros(1, 3, size, size, dtype=torch.uint8)).shape[1]
         except (RuntimeError, ValueError, TypeError, AttributeError) as error:
             raise TailwiseError(
                 f"{self.weights.name} does not run on {size} px pictures on {self.device} "
                 f"({error}). Choose another --embed-size or encoder."
             ) from error
+
+    def _use_dino_blocks(self) -> None:
+        def vectors(quantised: bool) -> torch.Tensor:
+            self._dino = dino.Dino(self.model, self.framing.size, quantised=quantised)
+            return self._check_pictures()
+
+        quantised = dino.may_quantise(self.model.config, self.device) and int8_check.passes(
+            self.weights, vectors
+        )
+        if not quantised:  # It may have been loaded in float32 for the sake of the 8-bit blocks.
+            self._dtype = fastest_dtype(self.device)
+            self.model.to(self._dtype)
+        self._dino = dino.Dino(self.model, self.framing.size, quantised=quantised)
+
+    def _check_pictures(self) -> torch.Tensor:
+        frames = np.stack([np.asarray(self.framing(picture)) for picture in int8_check.pictures()])
+        # One at a time, since a large --embed-size takes much memory.
+        return torch.cat([*map(self, torch.from_numpy(frames).permute(0, 3, 1, 2).split(1))])
 
 
 def _framing(processor: Any, size: int | None) -> Framing:
