@@ -6,6 +6,7 @@ import transformers as t
 from colours import TEXT, VISION, patch
 from making import unit
 
+import tailwise
 from tailwise import TailwiseError
 from tailwise.models.pairs import PairEncoder
 from tailwise.models.weights import fetch
@@ -61,6 +62,30 @@ def test_each_family_scores_pairs_as_its_own_forward_pass_does(tmp_path, family)
     assert scores == pytest.approx(expected.numpy(), abs=0.02)
     assert np.ptp(scores) > 0.05
     assert np.isfinite(encoder.captions(["red " * 10**6, "[SEP] \0 😀"])).all()
+
+
+def save(folder, family, **tokenizer_options):
+    torch.manual_seed(0)
+    for part in *(make() for make in FAMILIES[family]), colours.tokenizer(**tokenizer_options):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_only_siglip_gets_lower_case_from_a_tokenizer_that_keeps_capitals(tmp_path, family):
+    encoder = load(save(tmp_path, family, do_lower_case=False))
+    capitals, lower = (encoder.captions([text]) for text in ("A RED Square", "a red square"))
+    assert np.array_equal(capitals, lower) == (family == "siglip")
+
+
+def test_scores_of_lowered_captions_are_not_mixed_with_others(tmp_path, encoder):
+    options = {"pool": tmp_path / "pool", "encoder": encoder}
+    tailwise.add(colours.write_patches(tmp_path / "a.tar", range(4)), pool=options["pool"])
+    tailwise.embed(**options, pair_encoder=save(tmp_path / "own", "siglip"))
+    lowered = save(tmp_path / "lowered", "siglip", do_lower_case=False)
+    with pytest.raises(TailwiseError, match=r"with captions in lower case.*--rebuild"):
+        tailwise.embed(**options, pair_encoder=lowered)
+    tailwise.embed(**options, pair_encoder=lowered, rebuild=True)
 
 
 def test_a_model_without_text_or_without_its_tokenizer_is_refused(tmp_path, encoder):

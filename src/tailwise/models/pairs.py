@@ -37,8 +37,14 @@ class PairEncoder(VisionEncoder):
             f"{weights.name} has no tokenizer. Save the model's processor into the same folder.",
         )
         self._tokens = self.model.config.text_config.max_position_embeddings
+        is_siglip = "siglip" in self.model.config.model_type
         # SigLIP reads its last position, and was trained with every caption padded in full.
-        self._padding = "max_length" if "siglip" in self.model.config.model_type else "longest"
+        self._padding = "max_length" if is_siglip else "longest"
+        # Every SigLIP was trained on lower case, but SigLIP 2 comes with a tokenizer that keeps it.
+        keeps_case = self._tokenizer.tokenize("A") != self._tokenizer.tokenize("a")
+        self._lowers_case = is_siglip and keeps_case
+        if self._lowers_case:
+            self.identity = self.identity | {"lower_case": True}
         if self._quantises_siglip and hasattr(self.model, "text_model"):
             captions = list(int8_check.CAPTIONS)
             siglip.quantise(self.model.text_model, weights, lambda: self._encode(captions))
@@ -54,8 +60,9 @@ class PairEncoder(VisionEncoder):
 
     @torch.inference_mode()
     def _encode(self, texts: list[str]) -> torch.Tensor:
+        texts = [text[: LONGEST_TOKEN * self._tokens] for text in texts]
         tokens = self._tokenizer(
-            [text[: LONGEST_TOKEN * self._tokens] for text in texts],
+            [text.lower() for text in texts] if self._lowers_case else texts,
             padding=self._padding,
             truncation=True,
             max_length=self._tokens,

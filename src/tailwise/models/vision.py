@@ -20,8 +20,8 @@ from tailwise.models.weights import Weights
 class VisionEncoder:
     """Turns framed pictures into unit vectors: for DINOv2, the class token.
 
-    Vectors of two encoders may be mixed only if their `identity` is equal. Without `quantise`,
-    SigLIP stays in floats.
+    Vectors of two encoders may be mixed only if their `identity` is equal. `picture_identity` is
+    the part of it that concerns pictures. Without `quantise`, SigLIP stays in floats.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class VisionEncoder:
             torch.tensor(value, device=device).view(-1, 1, 1) / scale for value in (mean, std)
         )
         self.width = self._try_once()
-        self.identity = {
+        self.identity = self.picture_identity = {
             "weights": weights.digest,
             **asdict(self.framing),
             "mean": np.ravel(mean).tolist(),

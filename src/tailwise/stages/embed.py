@@ -129,4 +129,5 @@ def _name(made_by: dict[str, Any]) -> str:
     if "given" in identity:
         return f"{identity['given'] or 'given files'}, {identity['width']} wide"
     encoder = made_by["settings"]["encoder"]
-    return f"{encoder} (weights {identity['weights'][:8]}) at {identity['size']} px"
+    case = " with captions in lower case" if identity.get("lower_case") else ""
+    return f"{encoder} (weights {identity['weights'][:8]}) at {identity['size']} px{case}"

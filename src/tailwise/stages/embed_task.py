@@ -56,7 +56,7 @@ class EmbedTask:
             and pair_encoder(self.pool, self.models)
         ):
             encoders["pair_image"] = pair
-        shared = pair and pair.identity == image.made_by["identity"]
+        shared = pair and pair.picture_identity == image.made_by["identity"]
         if span.start >= image.rows and not shared:
             settings = EmbedSettings(**image.made_by["settings"])
             encoders["image"] = self.models.vision(settings, image.made_by["revision"])
