@@ -31,6 +31,7 @@ def main():
         started = time.perf_counter()
         _, captions, _ = CaptionTask(pool, settings, None, models)(rows)
         rate = len(rows) / (time.perf_counter() - started)
+        captions = [text if isinstance(text, str) else "" for text in captions]
         _, scores = score_captions(
             pair_encoder(pool, models), pool.array("pair_image")[rows], captions
         )

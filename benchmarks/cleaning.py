@@ -92,6 +92,7 @@ def main():
     captioner, check = plain_captioner(), plain_check(DTYPE)
     theirs, _ = timed("captions, transformers", captioner, paths)
     ours, seconds = timed("captions, tailwise", models.captioner(CleanSettings(), None), readers)
+    ours = [text if isinstance(text, str) else "" for text in ours]
     operations = len(paths) * operations_of(lambda: captioner(paths[:1]))
     print(distance("the captioner's products", operations, seconds))
     pairs = [

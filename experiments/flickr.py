@@ -15,7 +15,7 @@ from sets import STUDENT, TEACHER
 
 import tailwise
 from tailwise.images.framing import within
-from tailwise.models.captions import PICTURE_SIDE, plain
+from tailwise.models.captions import PICTURE_SIDE
 from tailwise.models.loaded import Models
 from tailwise.models.settings import PAIR_ENCODER, CleanSettings
 from tailwise.stages.clean import SAMPLE_ROWS
@@ -104,7 +104,7 @@ class Flickr:
             captioner = self._models.captioner(CleanSettings(captioner=CAPTIONER), None)
             some = missing[start : start + 32]
             reads = [partial(within, self.paths[row].read_bytes(), PICTURE_SIDE) for row in some]
-            captions = list(map(plain, captioner(reads)))
+            captions = [new if isinstance(new, str) else "" for new in captioner(reads)]
             with file.open("a") as out:
                 for row, *new in zip(some, captions, self._encoded(captions).tolist(), strict=True):
                     known[row] = new

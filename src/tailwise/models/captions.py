@@ -74,7 +74,8 @@ class Captioner(Protocol):
     def author(self) -> str | Failed:
         """What tells its captions from another captioner's."""
 
-    def __call__(self, pictures: Sequence[Callable[[], Image.Image]]) -> list[str | Failed]: ...
+    def __call__(self, pictures: Sequence[Callable[[], Image.Image]]) -> list[str | Failed]:
+        """Each picture's caption, as `caption_in` finds it in the model's answer."""
 
 
 def caption_in(answer: str, *, cut_off: bool = False) -> str | Failed:
