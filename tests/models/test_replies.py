@@ -41,6 +41,7 @@ def ask(captioner, count=1):
         chat("◁think▷It is red.◁/think▷A red patch."),
         chat("# Image Description\n\nThe image shows a red patch. It is noisy."),
         chat("**Image Description**\r\n\r\nA red patch."),
+        chat("Description\n===========\nA red patch."),
         chat("**Short caption:** *A red patch.*"),
         chat("Here\u2019s a short description of the image:\n\n> A red patch."),
         chat("Sure thing! I\u2019d be happy to help. Here\u2019s one: “A red patch.”"),

@@ -19,6 +19,7 @@ _MARKUP = re.compile(
     r"""</?(?:answer|caption)> | <\|\w+\|>
       | ^[ ]*(?:```\w*|[-=*_]{3,})[ ]*$  # a code fence or a rule
       | ^[ ]*\#+[ ].*  # a heading
+      | ^.*[^\n.!?]\n[-=]{3,}[ ]*$  # an underlined heading
       | \A\s*\*\*[^\n*]*[^\n*.!?]\*\*[ ]*\n(?=\s*\S)  # a bold title above the text
       | ^[ ]*(?:[-*•>]|1\.)[ ]  # the mark of a list or a quotation
       | \*\* | `""",
