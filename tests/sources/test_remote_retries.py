@@ -13,17 +13,6 @@ PATIENCE = 0.3
 PART_BYTES = 5 * 2**20  # the least that S3 allows
 
 
-@pytest.fixture(autouse=True)
-def small_scale(monkeypatch):
-    """Pages of two keys and small parts stand in for millions of keys and gigabytes."""
-    monkeypatch.setattr(remote, "PATIENCE", PATIENCE)
-    monkeypatch.setattr(s3fs.core, "calculate_chunksize", lambda *_, **__: PART_BYTES)
-    pages = s3fs.S3FileSystem._list_pages
-    monkeypatch.setattr(
-        s3fs.S3FileSystem, "_list_pages", lambda *given, **more: pages(*given, **more, MaxKeys=2)
-    )
-
-
 @pytest.fixture
 def six_objects(tmp_path, bucket, link):
     (tmp_path / "one").write_bytes(b"1")
@@ -31,6 +20,20 @@ def six_objects(tmp_path, bucket, link):
         Remote(f"{bucket}/{n}.jpg").upload(tmp_path / "one")
     link.asked.clear()
     return Remote(bucket)
+
+
+@pytest.fixture(autouse=True)
+def small_scale(six_objects, monkeypatch):
+    """Pages of two keys and small parts stand in for millions of keys and gigabytes.
+
+    The objects are uploaded first and with full patience, since the server may still be starting.
+    """
+    monkeypatch.setattr(remote, "PATIENCE", PATIENCE)
+    monkeypatch.setattr(s3fs.core, "calculate_chunksize", lambda *_, **__: PART_BYTES)
+    pages = s3fs.S3FileSystem._list_pages
+    monkeypatch.setattr(
+        s3fs.S3FileSystem, "_list_pages", lambda *given, **more: pages(*given, **more, MaxKeys=2)
+    )
 
 
 def busy_once(link, marker, delay):
