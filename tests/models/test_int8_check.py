@@ -101,8 +101,10 @@ def test_the_tower_of_another_smolvlm_is_checked(tmp_path, fragile):
 
 
 def test_a_captioner_that_reads_its_towers_inner_layers_works(tmp_path):
-    parts = colours.chat_model(colours.VISION | BASE_WIDTH)
-    assert len(LocalCaptioner(saved(tmp_path, *parts), CPU)([lambda: colours.patch(0)])) == 1
+    model, processor = colours.chat_model(colours.VISION | BASE_WIDTH)
+    model.generation_config.eos_token_id = list(range(len(processor.tokenizer)))  # one word ends it
+    captioner = LocalCaptioner(saved(tmp_path, model, processor), CPU)
+    assert len(captioner([lambda: colours.patch(0)])) == 1
 
 
 def test_the_default_encoder_starts_without_the_check():
