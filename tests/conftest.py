@@ -17,6 +17,7 @@ from making import run, write_shard
 from playwright.sync_api import sync_playwright
 
 import tailwise
+from tailwise.feed import failures
 from tailwise.models import server_captioner
 
 if not torch.cuda.is_available():
@@ -30,6 +31,11 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test asks a cloud for cre
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def short_wait_for_missing_sources(monkeypatch):
+    monkeypatch.setattr(failures, "RELOCATION_SECONDS", 0.1)
 
 
 @pytest.fixture(scope="session")

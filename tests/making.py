@@ -1,5 +1,6 @@
 """Small real pictures, tars and folders for the tests."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -10,6 +11,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
@@ -160,3 +163,28 @@ def plain_lloyd(vectors, k, seed):
         np.add.at(sums, (vectors @ centroids.T).argmax(1), vectors)
         centroids = unit(sums)
     return (vectors @ centroids.T).max(1).mean()
+
+
+def holds(pool, content):
+    """Whether these bytes are in any file of the pool."""
+    return any(content in path.read_bytes() for path in pool.path.rglob("*") if path.is_file())
+
+
+def fed_rows(loader):
+    """The rows of one pass."""
+    return [row for batch in loader for row in batch.rows.tolist()]
+
+
+def write_parquet(path, numbers, **columns):
+    """Pictures inside the table, with captions and no keys."""
+    own = {"image": list(map(picture, numbers)), "text": [f"caption {n}" for n in numbers]}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(own | columns), path)
+    return path
+
+
+def compressed(tar):
+    packed = tar.with_suffix(".tar.gz")
+    packed.write_bytes(gzip.compress(tar.read_bytes()))
+    tar.unlink()
+    return packed

@@ -14,6 +14,7 @@ set -euo pipefail
 # Without a token, whoever reaches Ray's ports can run code as you.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+export RAY_worker_niceness=0  # at Ray's own 15, any busy process would starve the workers
 head=$(hostname)
 port=$((20000 + SLURM_JOB_ID % 10000))
 start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK")

@@ -9,13 +9,23 @@ from contextlib import contextmanager
 class TailwiseError(ValueError):
     """A problem that the user can mend. The message says what happened, where, and what to do."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(map(inert, message.split("\n"))))
+
 
 class TailwiseWarning(UserWarning):
     """Something the user should know about a run that goes on."""
 
 
+def inert(text: str) -> str:
+    """Names and captions come from the web, and must not reach a terminal as escape codes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
 def notice(message: str) -> None:
-    warnings.warn(message, TailwiseWarning, stacklevel=2)
+    warnings.warn(inert(message), TailwiseWarning, stacklevel=2)
 
 
 @contextmanager

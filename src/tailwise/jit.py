@@ -1,6 +1,7 @@
 """How tight loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import ParamSpec, TypeVar, cast
 
 from numba import njit
@@ -14,5 +15,7 @@ def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 
     Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
     """
-    compile_ = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-    return cast("Callable[Parameters, Result]", compile_(function))
+    compiled = njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
+    with suppress(RuntimeError):  # where no folder can be written, each process compiles anew
+        compiled.enable_caching()
+    return cast("Callable[Parameters, Result]", compiled)

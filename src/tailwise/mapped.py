@@ -24,14 +24,22 @@ _spill: ContextVar[Path | None] = ContextVar("spill", default=None)
 _files: dict[int, Path] = {}  # of the arrays that `map_array` gave, by their ids
 
 
-def map_array(path: Path) -> NDArray[Any]:
-    """Like np.load with mmap_mode="r", but it holds no file open, however many parts there are."""
+def map_file(path: Path) -> Any:
+    """The file's bytes, as a buffer that holds no file open and outlasts the file's deletion."""
     import pyarrow as pa
 
     with pa.memory_map(str(path)) as file:
-        np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        array = np.frombuffer(file.read_buffer(), dtype, math.prod(shape)).reshape(shape)
+        return file.read_buffer()
+
+
+def map_array(path: Path, data: Any = None) -> NDArray[Any]:
+    """Like np.load with mmap_mode="r". `data` is the file's buffer, if it is mapped already."""
+    import pyarrow as pa
+
+    file = pa.BufferReader(map_file(path) if data is None else data)
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    array = np.frombuffer(file.read_buffer(), dtype, math.prod(shape)).reshape(shape)
     _files[id(array)] = path
     weakref.finalize(array, _files.pop, id(array))
     return array

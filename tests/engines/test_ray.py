@@ -1,27 +1,33 @@
+"""These run only where there is nothing but loopback. test_offline.py takes them there."""
+
 import ipaddress
-import json
 import os
 import subprocess
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from colours import swapped, write_patches
+from isolation import has_only_loopback
 from making import blobs, command, run, unit, write_shard
-from on_ray import whereabouts
+from on_ray import decoded_in_processes, whereabouts
 
 import tailwise
 from tailwise import TailwiseError, TailwiseWarning
 from tailwise.engines.choice import running
-from tailwise.engines.ray_cluster import PRIVATE
+from tailwise.engines.ray_cluster import PRIVATE, keeping_to_this_machine
 from tailwise.errors import notice
 from tailwise.models.loaded import Models
 from tailwise.store.manifest import MANIFEST, Manifest
 from tailwise.vectors import kmeans
 from tailwise.vectors.rows import UnitRows
 from tailwise.vectors.settings import Compute
+
+pytestmark = pytest.mark.skipif(not has_only_loopback(), reason="test_offline.py runs it")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +39,8 @@ def cluster():
             patch.setenv(name, value)
         from ray.cluster_utils import Cluster
 
-        made = Cluster(initialize_head=True, head_node_args=node(num_gpus=2))
+        with keeping_to_this_machine():
+            made = Cluster(initialize_head=True, head_node_args=node(num_gpus=2))
         yield made
         made.shutdown()
 
@@ -139,11 +146,53 @@ def test_a_node_that_lacks_the_pool_is_named(cluster, tmp_path):
         list(engine.threads(abs, [1]))
 
 
-def test_a_local_ray_listens_on_loopback_alone_and_ends_with_the_command(tmp_path):
-    shard = write_shard(tmp_path / "a.tar", range(5))
-    arguments = command("add", shard, "--pool", tmp_path / "pool", "--engine", "ray", "--json")
+def test_a_gpus_worker_decodes_in_processes_that_serve_all_its_parts(engine, pool):
+    ((first, second, starts),) = engine.gpus(decoded_in_processes, [pool.path])
+    assert (first, second, starts) == ([16, 16], [8], 1)
+
+
+def test_a_cluster_without_workers_is_asked_for_many_and_waited_for(tmp_path, cluster):
+    with keeping_to_this_machine():
+        empty = type(cluster)(initialize_head=True, head_node_args=node(num_cpus=0))
+
+    def waiting_workers():
+        actors = sys.modules["ray"]._private.state.actors().values()
+        return sum(actor["State"] == "PENDING_CREATION" for actor in actors)
+
+    try:
+        with running("ray", empty.address, "cuda", tmp_path) as engine, ThreadPoolExecutor() as run:
+            work = run.submit(set, engine.gpus(whereabouts, [Models(gpu_workers=True)] * 20))
+            while waiting_workers() < 8 and not work.done():
+                time.sleep(0.1)
+            empty.add_node(**node(num_cpus=4, num_gpus=1))
+            assert [(gpu, device) for gpu, device, *_ in work.result()] == [("0", "cuda")]
+            assert set(engine.gpus(os.getenv, ["OMP_NUM_THREADS"])) == {"4"}
+    finally:
+        empty.shutdown()
+
+
+PRIVATE_RUN = """
+import os, sys, ray, tailwise  # Ray reads some of its settings as it is imported
+from tailwise.engines.choice import running
+
+pool = tailwise.add(sys.argv[1], pool="pool", engine="ray")
+with running("ray", None, None, pool.path) as engine:
+    print(len(pool), next(engine.threads(os.nice, [0])) - os.nice(0))
+"""
+
+
+def packets_with_no_route():
+    """Linux counts each attempt to leave this namespace, a look-up of a name too."""
+    names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
+    words = Path("/proc/net/snmp6").read_text().split()
+    return int(values[names.index("OutNoRoutes")]) + int(words[words.index("Ip6OutNoRoutes") + 1])
+
+
+def test_a_private_ray_keeps_to_loopback_at_full_priority_and_ends_with_its_run(tmp_path):
+    arguments = [sys.executable, "-c", PRIVATE_RUN, write_shard(tmp_path / "a.tar", range(5))]
     clean = {name: v for name, v in os.environ.items() if not name.startswith("RAY_")}
-    driver = psutil.Popen(arguments, stdout=subprocess.PIPE, env=clean)
+    before = packets_with_no_route()
+    driver = psutil.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE, env=clean)
     hosts, started = set(), set()
     while driver.poll() is None:
         try:
@@ -153,7 +202,8 @@ def test_a_local_ray_listens_on_loopback_alone_and_ends_with_the_command(tmp_pat
             continue
         hosts.update(ipaddress.ip_address(s.laddr.ip) for s in sockets if s.status == "LISTEN")
         time.sleep(0.1)
-    assert json.loads(driver.stdout.read())["rows"] == 5
+    assert driver.stdout.read() == b"5 0\n"
+    assert packets_with_no_route() == before
     assert hosts
     assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
     assert not psutil.wait_procs(started, 10)[1]

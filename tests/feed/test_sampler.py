@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tailwise import Plan, Sampler, TailwiseError, TailwiseWarning
+from tailwise import Plan, Sampler, TailwiseError
 
 CLUSTERS = np.repeat([0, 1, 2], [80, 20, 2])
 PLAN = Plan.from_clusters(CLUSTERS)
@@ -70,11 +70,10 @@ def test_a_state_of_another_plan_is_refused():
         Sampler(Plan.from_clusters(CLUSTERS, seed=1)).load_state_dict(Sampler(PLAN).state_dict())
 
 
-def test_forgetting_set_epoch_is_pointed_out():
+def test_without_set_epoch_each_whole_pass_is_the_next_epoch():
     loader = DataLoader(range(102), 5, sampler=Sampler(PLAN))
-    first = np.concatenate(list(loader))
-    with pytest.warns(TailwiseWarning, match="Call sampler.set_epoch"):
-        assert np.array_equal(np.concatenate(list(loader)), first)
+    for epoch in range(3):
+        assert np.array_equal(np.concatenate(list(loader)), PLAN.epoch(epoch))
 
 
 def test_an_epoch_too_short_for_one_batch_is_refused():

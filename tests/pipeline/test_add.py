@@ -172,15 +172,8 @@ def test_cls_files_in_a_folder_keep_their_numbers_and_folder_names_are_names(tmp
 
 
 def test_a_quick_look_counts_usable_samples_only(tmp_path, add):
-    files = {f"{split}/c/{n}.jpg": picture(n) for split in ("train", "test") for n in range(8)}
+    files = {f"{['train', 'test'][n % 2]}/c/{n}.jpg": picture(n) for n in range(16)}
     assert len(kept(add(write_folder(tmp_path / "photos", files), limit=6))) == 6
-
-
-def test_split_folders_inside_a_tar_are_heeded(tmp_path, add):
-    names = ["set/train2017/a.jpg", "set/val2017/b.jpg"]
-    assert kept(add(write_tar(tmp_path / "a.tar", [(n, picture(0)) for n in names]))) == [
-        "set/train2017/a"
-    ]
 
 
 def test_a_split_that_was_asked_for_by_mistake_can_be_taken_out(tmp_path, add):

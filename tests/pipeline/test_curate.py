@@ -14,7 +14,7 @@ from tailwise.models.loaded import Models
 from tailwise.models.settings import EmbedSettings
 from tailwise.pipeline.summary import summarise
 from tailwise.sources.picture_bytes import Picture
-from tailwise.stages import cluster_fit, embed_task
+from tailwise.stages import cluster_fit, decoding
 from tailwise.stages.cluster import cluster
 from tailwise.stages.embed import embed
 from tailwise.store.manifest import Manifest
@@ -134,10 +134,8 @@ def test_equal_bytes_are_encoded_once_and_nothing_else_changes(
     files = {f"{n:03}.jpg": picture(n * n % 13) if n % 10 else b"junk" for n in range(70)}
     folder = write_folder(tmp_path / "photos", files)
     options = {"encoder": "facebook/dinov2-small" if real else encoder, "embed_size": 56}
-    decoded, framed = [], embed_task.framed
-    monkeypatch.setattr(
-        embed_task, "framed", lambda data, f: decoded.append(data) or framed(data, f)
-    )
+    decoded, framed = [], decoding.framed
+    monkeypatch.setattr(decoding, "framed", lambda data, f: decoded.append(data) or framed(data, f))
     once = tailwise.embed(tailwise.add(folder, pool=tmp_path / "once"), device="cpu", **options)
     assert sorted(decoded) == sorted(set(files.values()))
     monkeypatch.setattr(Picture, "digest", lambda self: self.key)

@@ -20,7 +20,7 @@ from tailwise.stages.score import Scorer
 from tailwise.store import view
 from tailwise.store.files import write_table
 from tailwise.store.manifest import Part
-from tailwise.store.plans import write_version
+from tailwise.store.versions import write_version
 from tailwise.store.writer import writing
 from tailwise.vectors import layout, spread
 from tailwise.vectors.settings import Compute

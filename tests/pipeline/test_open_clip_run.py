@@ -78,6 +78,17 @@ def test_the_same_command_resumes_on_its_own_version_after_the_pool_grew(tmp_pat
     assert torch.equal(torch.cat([batch["text"] for batch in seen]), tokens(began, 1))
 
 
+def test_a_resumed_run_leaves_out_what_was_excluded_since(tmp_path, flags, seen, encoder):
+    pool = tailwise.embed(tmp_path / "pool", encoder=encoder)
+    assert train(pool.path, None, [*flags, "--epochs=1"]) == 0
+    row = int(pool.plan().epoch(1)[0])
+    tailwise.score(pool, exclude=write_shard(tmp_path / "b.tar", [row]), duplicate_cosine=0.99999)
+    seen.clear()
+    assert train(pool.path, None, [*flags, "--resume=latest", "--epochs=2"]) == 0
+    assert row not in pool.plan().epoch(1)
+    assert torch.equal(torch.cat([batch["text"] for batch in seen]), tokens(pool.plan(), 1))
+
+
 @pytest.mark.parametrize("flag", ["--train-data=a.tar", "--train-num-samples=99"])
 def test_flags_that_the_plan_replaces_are_refused_before_the_name_is_used(tmp_path, flags, flag):
     with pytest.raises(TailwiseError, match="Leave"):

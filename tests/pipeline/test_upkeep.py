@@ -25,7 +25,8 @@ def test_verify_finds_damage_in_the_pools_own_files(pool, harm):
     if harm != "lost":
         path.write_bytes(data[:-4] + b"\x39" * 4 * (harm != "cut"))
     (problem,) = tailwise.verify(pool)["problems"]
-    assert ("default@1" if harm == "members" else path.name) in problem
+    assert path.name in problem
+    assert ("default@1" in problem) == (harm == "members")
 
 
 def test_verify_opens_pictures_only_when_asked(tmp_path):

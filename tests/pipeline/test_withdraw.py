@@ -1,17 +1,24 @@
 import gzip
 import hashlib
 import json
+import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from colours import swapped, write_patches
 from making import (
     column,
+    compressed,
+    fed_rows,
+    holds,
     picture,
     quiet_plan,
+    rows,
     run,
     sample_files,
     uid,
+    write_parquet,
     write_scored_shard,
     write_shard,
     write_tar,
@@ -19,10 +26,8 @@ from making import (
 
 import tailwise
 from tailwise import Loader, TailwiseError, withdraw
-
-
-def holds(pool, content):
-    return any(content in path.read_bytes() for path in pool.path.rglob("*") if path.is_file())
+from tailwise.exports import shards
+from tailwise.reports import page
 
 
 def withdrawn(pool):
@@ -178,3 +183,154 @@ def test_a_withdrawn_folder_stays_so_for_shards_that_come_later(tmp_path):
         write_shard(tmp_path / "bad/1.tar", [1]), write_shard(tmp_path / "ok.tar", [2]), pool=pool
     )
     assert withdrawn(pool) == [0, 1]
+
+
+@pytest.mark.parametrize("flags", [["--key", ""], ["--key", "@empty.txt"], ["--url", " "]])
+def test_an_empty_selector_never_stands_for_the_whole_source(tmp_path, scored, flags):
+    (tmp_path / "empty.txt").write_text("\n")
+    done = run("withdraw", "--source", "a.tar", *flags, cwd=tmp_path)
+    assert (done.returncode, "names nothing" in done.stderr) == (2, True)
+    for names in {"source": "a.tar", "key": []}, {"source": "", "key": "003"}:
+        with pytest.raises(TailwiseError, match="names nothing"):
+            withdraw(scored, **names)
+    assert withdrawn(scored) == []
+
+
+@pytest.mark.parametrize("kind", ["url", "uid", "hash"])
+def test_a_source_narrows_every_selector(tmp_path, kind):
+    def name(n):
+        digest = hashlib.sha256(picture(n)).hexdigest()
+        return {"url": f"https://example.com/{n}", "uid": uid(n), "hash": digest}[kind]
+
+    def shard(path, numbers):
+        records = [(f"{n}.json", json.dumps({kind: name(n)})) for n in numbers]
+        return write_tar(path, [*((f"{n}.jpg", picture(n)) for n in numbers), *records])
+
+    sources = shard(tmp_path / "a.tar", [0, 1]), shard(tmp_path / "b.tar", [2, 3])
+    pool = tailwise.add(sources, pool=tmp_path / "pool")
+    with pytest.warns(tailwise.TailwiseWarning, match="1 of the names are not in the pool"):
+        withdraw(pool, source="a.tar", **{kind: [name(1), name(2)]})
+    assert withdrawn(pool) == [1]
+    with pytest.warns(tailwise.TailwiseWarning, match="has changed"):
+        tailwise.add(shard(tmp_path / "a.tar", [4, 0, 1]), pool=pool)
+    assert [key for key, status in rows(pool, "key", "status") if status == "kept"] == list("2340")
+
+
+def test_a_short_uid_that_two_data_sets_use_needs_its_source(tmp_path):
+    for n in range(2):
+        members = [("a.jpg", picture(n)), ("a.json", '{"uid": 17}')]
+        pool = tailwise.add(write_tar(tmp_path / f"{n}.tar", members), pool=tmp_path / "pool")
+    with pytest.raises(TailwiseError, match="The uid '17' is in several sources"):
+        withdraw(pool, uid="17")
+    assert withdraw(pool, uid="17", source="1.tar")["withdrawn"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*(copied into the pool|has changed)")
+def test_rows_that_move_into_the_places_of_withdrawn_ones_stay(tmp_path):
+    def kept():
+        return [text for text, status in rows(pool, "caption", "status") if status == "kept"]
+
+    pool = tailwise.add(write_parquet(tmp_path / "a.parquet", range(6)), pool=tmp_path / "pool")
+    withdraw(pool, key=["1", "2"])
+    tailwise.add(write_parquet(tmp_path / "a.parquet", [0, 3, 4, 5]), pool=pool)
+    assert kept() == [f"caption {n}" for n in (0, 3, 4, 5)]
+    assert withdraw(pool, key="3")["withdrawn"] == 2  # its row of now, and its earlier one
+    assert kept() == [f"caption {n}" for n in (0, 3, 4)]
+    tailwise.add(write_parquet(tmp_path / "a.parquet", [2, 0, 3, 4]), pool=pool)
+    assert kept() == [f"caption {n}" for n in (0, 3, 4)]
+
+
+@pytest.mark.parametrize("moved", ["data", "data/bad", "data/bad/inner"])
+def test_a_withdrawn_folder_stays_so_where_it_is_moved_to(tmp_path, moved):
+    shard = write_shard(tmp_path / "data/bad/inner/0.tar", [0])
+    pool = tailwise.add(shard, write_shard(tmp_path / "ok.tar", [1]), pool=tmp_path / "pool")
+    withdraw(pool, source=tmp_path / "data/bad")
+    (tmp_path / moved).rename(tmp_path / "new")
+    tailwise.relocate(tmp_path / moved, tmp_path / "new", pool)
+    folder = tmp_path / "new" / shard.parent.relative_to(tmp_path / moved)
+    tailwise.add(
+        write_shard(folder / "1.tar", [2]), write_shard(tmp_path / "b.tar", [3]), pool=pool
+    )
+    assert withdrawn(pool) == [0, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*(copied into the pool|holds the same samples)")
+def test_a_copy_of_a_compressed_tar_does_not_bring_erased_bytes_back(tmp_path):
+    source = compressed(write_shard(tmp_path / "s.tar", range(4)))
+    pool = tailwise.add(source, pool=tmp_path / "pool")
+    withdraw(pool, key="2")
+    tailwise.add(shutil.copy(source, tmp_path / "copy.tar.gz"), pool=pool)
+    assert (holds(pool, picture(2)), holds(pool, picture(1))) == (False, True)
+    with pytest.raises(TailwiseError, match="has no 'nothing' for --caption-field"):
+        tailwise.add(
+            compressed(write_shard(tmp_path / "b.tar", [2, 9])), pool=pool, caption_field="nothing"
+        )
+    assert not holds(pool, picture(2))
+
+
+@pytest.mark.parametrize("order", ["shuffle", "shards"])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_withdrawal_reaches_a_job_whose_version_was_pruned(tmp_path, order, workers):
+    source = write_shard(tmp_path / "a.tar", range(20))
+    version = quiet_plan(source, method="random", fraction=1, order=order).version
+    pool = tailwise.Pool(tmp_path / "pool")
+    loader = Loader(pool.plan(version), 5, 8, workers=workers)
+    assert 7 in fed_rows(loader)
+    tailwise.prune(version, pool=pool)
+    withdraw(pool, key="7")
+    loader.set_epoch(0)
+    for _ in range(2):
+        fed = fed_rows(loader)
+        assert (len(fed), set(fed)) == (20, set(range(20)) - {7})
+
+
+@pytest.mark.filterwarnings("ignore:.*copied into the pool")
+@pytest.mark.parametrize("order", ["shuffle", "shards"])
+def test_a_job_outlasts_the_erasure_of_pictures_in_the_middle_of_an_epoch(tmp_path, order):
+    source = compressed(write_shard(tmp_path / "a.tar", range(80)))
+    plan = quiet_plan(source, method="random", fraction=1, order=order)
+    dataset, batches = tailwise.Dataset(plan), iter(Loader(plan, 8, 8, workers=0))
+    next(batches)
+    withdraw(tmp_path / "pool", key=list(map(str, range(40))))
+    assert min(fed_rows(batches)) >= 40
+    assert int(dataset[3][1].removeprefix("caption ")) >= 40
+
+
+def test_a_stand_in_is_never_a_sample_that_the_plan_does_not_draw():
+    plan = tailwise.Plan.from_gains([5, 1, 0, 0, 0, 0, 0, 0], samples=2)
+    assert set(plan.epoch(0).stand_ins(0, 0)) == {0, 1}
+
+
+def test_an_export_that_is_being_written_is_listed(tmp_path, scored, monkeypatch):
+    write_tar_file, listed = shards.ShardWriter.__call__, []
+
+    def withdrawing(self, part):
+        written = write_tar_file(self, part)
+        listed.extend(withdraw(scored, key=f"{part[2].rows[0]:03}")["exports"])
+        return written
+
+    monkeypatch.setattr(shards.ShardWriter, "__call__", withdrawing)
+    tailwise.export(scored.plan(), "webdataset", tmp_path / "out")
+    assert [export["path"] for export in listed] == [str(tmp_path / "out")]
+
+
+def test_a_plan_that_was_open_at_the_withdrawal_exports_no_erased_caption(tmp_path, scored):
+    plan = scored.plan()
+    withdraw(scored, key="003")
+    tailwise.export(plan, "parquet", tmp_path / "out.parquet")
+    exported = pq.read_table(tmp_path / "out.parquet")
+    assert exported["caption"].to_pylist()[2:5] == ["caption 2", None, "caption 4"]
+
+
+def test_a_report_that_was_being_made_at_the_withdrawal_is_made_again(pool, monkeypatch):
+    make_page = page.page
+
+    def withdrawing(*arguments):
+        text = make_page(*arguments)
+        withdraw(pool, key=list(map(str, range(1, 20))))
+        return text
+
+    assert holds(pool, b"caption 17")
+    monkeypatch.setattr(page, "page", withdrawing)
+    tailwise.report(pool)
+    assert not holds(pool, b"caption 17")

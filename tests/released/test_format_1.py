@@ -72,3 +72,20 @@ def test_it_grows_and_keeps_its_rows_versions_and_withdrawals(tmp_path, old_pool
     assert epochs_of(old_pool, observed["epochs"]) == observed["epochs"]
     assert resumed_batches(old_pool, observed["state"]) == observed["batches"]
     assert not tailwise.verify(old_pool, decode=True)["problems"]
+
+
+def test_the_first_write_upgrades_it_and_its_old_files_get_checksums(tmp_path, old_pool):
+    tailwise.relocate(HOME, tmp_path, old_pool)
+    assert json.loads((old_pool.path / "manifest.json").read_text())["tailwise_format"] == 2
+    vectors = next(old_pool.path.glob("parts/image-*.npy"))
+    content = bytearray(vectors.read_bytes())
+    content[-2] ^= 1
+    vectors.write_bytes(content)
+    (problem,) = tailwise.verify(old_pool)["problems"]
+    assert vectors.name in problem
+
+
+def test_a_picture_that_it_excluded_later_stays_only_in_the_numbered_version(old_pool):
+    with pytest.warns(tailwise.TailwiseWarning, match="early@1 keeps its epochs"):
+        assert 5 in old_pool.plan("early@1").members()
+    assert 5 not in old_pool.plan("early").members()

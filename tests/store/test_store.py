@@ -55,8 +55,8 @@ def test_a_folder_with_other_files_is_not_made_a_pool(tmp_path):
 
 
 def test_a_newer_format_is_refused(pool):
-    (pool.path / "manifest.json").write_text('{"tailwise_format": 2}')
-    with pytest.raises(TailwiseError, match="has format 2"):
+    (pool.path / "manifest.json").write_text('{"tailwise_format": 3}')
+    with pytest.raises(TailwiseError, match="has format 3"):
         tailwise.Pool(pool.path)
 
 
@@ -64,7 +64,7 @@ def test_a_lost_part_is_named(pool):
     (lost,) = pool.path.glob("parts/image-*")
     lost.unlink()
     with pytest.raises(TailwiseError, match=f"{lost.name} is missing"):
-        pool.table()
+        pool.vectors()
 
 
 def test_parts_open_without_tailwise(pool):

@@ -1,5 +1,6 @@
 """The commands."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -12,7 +13,7 @@ import tailwise
 from tailwise.cli import modelling, upkeep
 from tailwise.cli import options as o
 from tailwise.cli.printing import Section, show, show_result, show_samples, show_warning
-from tailwise.errors import TailwiseError, require
+from tailwise.errors import TailwiseError, inert, require
 
 INTERRUPTED = 130  # how typer ends on Ctrl-C
 
@@ -56,6 +57,7 @@ def curate(
     caption_field: o.CaptionField = None,
     label_field: o.LabelField = None,
     key_field: o.KeyField = None,
+    folder_classes: o.FolderClasses = None,
     embeddings: o.Embeddings = None,
     embeddings_array: o.EmbeddingsArray = None,
     same_model: o.SameModel = False,
@@ -127,6 +129,7 @@ def add(
     caption_field: o.CaptionField = None,
     label_field: o.LabelField = None,
     key_field: o.KeyField = None,
+    folder_classes: o.FolderClasses = None,
     embeddings: o.Embeddings = None,
     embeddings_array: o.EmbeddingsArray = None,
     json: o.Json = False,
@@ -314,6 +317,8 @@ def _pool_for(sources: object, pool: Path | None) -> Path:
 
 def main() -> None:
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # under an ASCII locale, "é" is shown as \xe9
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tailwise")
     except TailwiseError as error:
@@ -324,5 +329,6 @@ def main() -> None:
             print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
     except OSError as error:
-        print(f"{error}. Mend that and rerun the command; finished work is kept.", file=sys.stderr)
+        remedy = "Mend that and rerun the command; finished work is kept."
+        print(f"{inert(str(error))}. {remedy}", file=sys.stderr)
         sys.exit(2)

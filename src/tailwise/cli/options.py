@@ -68,6 +68,10 @@ ImageField = Annotated[str | None, _option("Sources", "NAME", "The pictures' col
 CaptionField = Annotated[str | None, _option("Sources", "NAME", "A column, suffix or JSON field.")]
 LabelField = Annotated[str | None, _option("Sources", "NAME", "A column, suffix or JSON field.")]
 KeyField = Annotated[str | None, _option("Sources", "NAME", "The column that names the samples.")]
+FolderClasses = Annotated[
+    bool | None,
+    _flag("Sources", "--folder-classes/--no-folder-classes", "Take folders' names as classes."),
+]
 Embeddings = Annotated[
     str | None, _option("Embedding", "PATH", "Vectors that you have, in place of an encoder.")
 ]

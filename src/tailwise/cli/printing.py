@@ -9,9 +9,10 @@ from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, TextIO
 
 from tailwise.cli import explaining
-from tailwise.errors import TailwiseWarning, counted
+from tailwise.errors import TailwiseWarning, counted, inert
 from tailwise.models.settings import NO_CAPTIONER
 from tailwise.plans.settings import BY_GAIN, BY_SIZE, FILTERS
+from tailwise.sources.settings import in_one_line
 
 if TYPE_CHECKING:
     from tailwise.pipeline.pool import Pool
@@ -57,18 +58,18 @@ def show(
             lines += ["", f"Stars are {before:.1%} of the pool and {after:.1%} of an epoch."]
         lines += ["", f"Look inside: {nearby(pool.path / REPORT)}"] * reported
         lines += _snippet(nearby(pool.path), summary["plans"][plan])
-    print("\n".join(map(_inert, lines)))
+    print("\n".join(map(inert, lines)))
 
 
 def show_result(result: Summary, as_json: bool, *lines: str) -> None:
-    print(json.dumps(result, indent=2) if as_json else "\n".join(map(_inert, lines)))
+    print(json.dumps(result, indent=2) if as_json else "\n".join(map(inert, lines)))
 
 
 def show_samples(records: list[explaining.Record], as_json: bool) -> None:
     if as_json:
         print(json.dumps({"samples": records}, indent=2))
     else:
-        print("\n\n".join("\n".join(map(_inert, explaining.lines(r))) for r in records))
+        print("\n\n".join("\n".join(map(inert, explaining.lines(r))) for r in records))
 
 
 def show_warning(
@@ -80,14 +81,9 @@ def show_warning(
     line: str | None = None,
 ) -> None:
     if issubclass(category, TailwiseWarning):
-        print(f"Note: {_inert(str(message))}", file=sys.stderr)
+        print(f"Note: {message}", file=sys.stderr)
     else:
         sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
-
-
-def _inert(text: str) -> str:
-    """Captions and keys must not reach a terminal as escape codes."""
-    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def _samples(summary: Summary) -> Iterator[str]:
@@ -97,6 +93,8 @@ def _samples(summary: Summary) -> Iterator[str]:
         f"Samples   {summary['kept']:,} kept, {summary['dropped']:,} dropped{pending}, "
         f"from {sources}; {summary['captioned']:,} with captions, {summary['classes']:,} classes"
     )
+    if any(summary["read"].values()):
+        yield f"          {in_one_line(summary['read'])}"
     for status, name in ("kept", "changes"), ("dropped", "reasons"), ("pending", "waiting"):
         for reason, count in summary[name].items():
             yield f"          {count:,} {status}: {reason}"
@@ -184,7 +182,9 @@ def _clusters(summary: Summary) -> Iterator[str]:
 
 
 def _plans(summary: Summary) -> Iterator[str]:
-    if not summary["plans"]:
+    for problem in summary["plan_problems"]:
+        yield f"Plan      {problem}"
+    if not summary["plans"] and not summary["plan_problems"]:
         yield "Plan      none yet: run `tailwise plan`"
     for name, plan in summary["plans"].items():
         yield from _heading(plan)

@@ -44,7 +44,9 @@ def withdraw(
     uid: Annotated[list[str] | None, _names("Its field uid.")] = None,
     url: Annotated[list[str] | None, _names("Its field url.")] = None,
     hash: Annotated[list[str] | None, _names("Its picture's SHA-256 or MD5.")] = None,
-    source: Annotated[list[str] | None, _names("A whole source, or that of the keys.")] = None,
+    source: Annotated[
+        list[str] | None, _names("A whole source, or where to look for the other names.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     json: o.Json = False,
 ) -> None:

@@ -1,7 +1,9 @@
 """A `Map` over Ray actors: one for each core of the cluster, or one for each GPU."""
 
+import operator
 import os
 import socket
+import sys
 import time
 import traceback
 import warnings
@@ -20,6 +22,7 @@ from tailwise.tasks import Part, Result
 
 QUEUED, AHEAD = 2, 8  # parts for each worker: handed to it, and out but not yet yielded
 ATTEMPTS = 5
+FIRST_REQUEST = {"GPU": 8, "CPU": 64}  # workers to ask of a cluster that has few or none
 SECONDS_BETWEEN_LOOKS, TELL_AFTER, GIVE_UP_AFTER = 1.0, 60, 1800
 
 
@@ -30,8 +33,10 @@ def total(resource: str) -> int:
 class Worker:
     """It lasts for the run, and so do the models that its tasks load."""
 
-    def start(self, pool: Path, cores: int) -> None:
-        os.environ["OMP_NUM_THREADS"] = str(cores)
+    def start(self, pool: Path, resource: str) -> None:
+        here = ray.get_runtime_context().get_node_id()
+        nodes = [node for node in ray.nodes() if node["NodeID"] == here]
+        os.environ["OMP_NUM_THREADS"] = str(max(_cores_for(resource, nodes), 1))
         self._number: int | None = None
         require(pool.is_dir(), f"{socket.gethostname()} does not see {pool}")
 
@@ -64,7 +69,8 @@ class Workers:
     So the parts of a lost worker go to those that are left.
     """
 
-    def __init__(self, pool: Path) -> None:
+    def __init__(self, pool: Path, *, can_grow: bool) -> None:
+        self._can_grow, self._parts_left = can_grow, 0
         self._pool, self._resource, self._numbers = pool, "", count()
         self._actor: Any = ray.remote(Worker)
         self._starting: dict[Any, Any] = {}
@@ -88,7 +94,9 @@ class Workers:
         waiting: deque[Job] = deque()
         running: dict[Any, tuple[Job, Any]] = {}
         finished: dict[int, bytes] = {}
+        parts_in_all = operator.length_hint(parts, sys.maxsize)
         for place in count():
+            self._parts_left = parts_in_all - place
             while place not in finished:
                 room = AHEAD * len(self._loads) + 1 - len(running) - len(finished)
                 while len(waiting) < max(min(room, len(self._loads)), not (running or waiting)):
@@ -140,7 +148,10 @@ class Workers:
         return replies
 
     def _hire(self) -> None:
-        """Nodes may come and go. What Ray cannot place yet, it places when it can."""
+        """Nodes may come and go. What Ray cannot place yet, it places when it can.
+
+        An autoscaler adds nodes only for workers that wait, so more are asked for than fit.
+        """
         self._looked, resource = time.monotonic(), self._resource
         self._staffed = self._looked if self._loads else self._staffed
         unstaffed = self._looked - self._staffed
@@ -148,10 +159,14 @@ class Workers:
         require(unstaffed < GIVE_UP_AFTER, f"{lack} 30 minutes. See `ray status`, and rerun.")
         if unstaffed > TELL_AFTER:
             notice(f"{lack} a minute. `ray status` shows what holds them.")
-        cores = _cores_for_gpu() if resource == "GPU" else 1
-        for _ in range(max(total(resource), 1) - len(self._loads) - len(self._starting)):
+        wanted, cores = total(resource), _cores_for(resource, ray.nodes())
+        if self._can_grow:
+            wanted = max(2 * wanted, FIRST_REQUEST[resource])
+        for _ in range(
+            max(min(wanted, self._parts_left), 1) - len(self._loads) - len(self._starting)
+        ):
             worker = self._actor.options(num_cpus=cores, num_gpus=int(resource == "GPU")).remote()
-            self._starting[worker.start.remote(self._pool, max(cores, 1))] = worker
+            self._starting[worker.start.remote(self._pool, resource)] = worker
 
     def _lost(self, job: Job, worker: Any, error: RayError) -> Job:
         cause = str(error).strip().splitlines()[0].rstrip(".")
@@ -171,6 +186,7 @@ class Workers:
         self._loads, self._starting, self._looked = {}, {}, 0.0
 
 
-def _cores_for_gpu() -> int:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return int(min((n.get("CPU", 0) // n["GPU"] for n in nodes if n.get("GPU")), default=1))
+def _cores_for(resource: str, nodes: list[dict[str, Any]]) -> int:
+    """A worker's share of the cores on any of these nodes that has the resource."""
+    held = [node["Resources"] for node in nodes if node["Alive"]]
+    return int(min((n.get("CPU", 0) // n[resource] for n in held if n.get(resource)), default=1))

@@ -55,7 +55,11 @@ def export(
         check(path, request.pool, is_folder=is_folder, overwrite=overwrite)
 
     check_path()
-    with running(engine, ray_address, "cpu", request.pool.root) as workers:
+    with (
+        log.noting(request.pool.root, path, format, plan.version, plan.pool_rows),
+        running(engine, ray_address, "cpu", request.pool.root) as workers,
+    ):
+        request.plan.refresh()  # a withdrawal from here on finds the note
         output = WRITERS[format](replace(request, run=workers.threads))
         announce(path, output.estimated_bytes)
         with (
@@ -63,12 +67,11 @@ def export(
             progress("Exporting", output.samples, "samples") as advance,
         ):
             output.write(draft, advance)
-    result = {
+            plan.check_files(wait=True)
+    return {
         "path": str(path),
         "format": format,
         "plan": plan.version,
         "samples": output.samples,
         "bytes": size(path),
     }
-    log.record(request.pool.root, result, plan.pool_rows)
-    return result

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tailwise.errors import notice, require
 from tailwise.exports.request import Output, Request, mean_bytes
+from tailwise.feed.captions import completed
 from tailwise.mapped import blocks, gathered
 from tailwise.store.gains import gain
 from tailwise.store.selecting import mask_where
@@ -26,9 +27,15 @@ def dynamics(request: Request) -> Output:
     rates = plan.rates()
 
     def is_listed(view: View) -> Mask:
-        """A changed sample has an old row and a new one; one with no picture reaches no loader."""
-        sound = mask(view.samples["problem"].is_null()) & ~View(request.pool, view.rows).retired
-        return np.asarray(sound | request.drawable[view.rows])
+        """A changed sample has an old row and a new one; one with no picture reaches no loader.
+
+        A withdrawn or held-out picture is still in its shard, so it must be listed, with a 0.
+        """
+        is_there = mask(view.samples["problem"].is_null()) | (
+            np.asarray(view.samples["length"]) > 0
+        )
+        is_there &= ~View(request.pool, view.rows).retired
+        return np.asarray(is_there | request.drawable[view.rows])
 
     listed = mask_where(plan.pinned, is_listed)
     _require_distinct(request, listed)
@@ -77,7 +84,7 @@ def infogrowth(request: Request) -> Output:
     def chunks() -> Iterator[list[dict[str, Any]]]:
         for view in request.views(members):
             pairs = np.where(np.isnan(own := gains(view)), own[:, :1], own)
-            columns = view.samples["key"].to_pylist(), view.caption.fill_null("").to_pylist()
+            columns = view.samples["key"].to_pylist(), completed(view, view.caption).to_pylist()
             yield [
                 {"image": key, "caption": caption, "gains": pair}
                 for key, caption, pair in zip(*columns, pairs.tolist(), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.feed.captions import completed
 from tailwise.mapped import scratch
 from tailwise.plans.epoch import Draws
 from tailwise.store.plans import SavedPlan
@@ -40,7 +41,7 @@ class Request:
     @cached_property
     def pool(self) -> Snapshot:
         """As it is now. Captions and labels come from the plan's own `pinned`."""
-        return Snapshot.open(self.plan.pinned.root)
+        return self.plan.pool
 
     @property
     def epochs(self) -> list[int]:
@@ -83,7 +84,7 @@ class Request:
 def captioned(plan: SavedPlan, draws: Draws) -> tuple[View, Values]:
     """With the captions that a Loader gives."""
     view = View(plan.pinned, draws.rows)
-    return view, view.caption_in_turn(draws.turns).fill_null("")
+    return view, completed(view, view.caption_in_turn(draws.turns))
 
 
 def mean_bytes(*columns: Values | pa.Table) -> float:

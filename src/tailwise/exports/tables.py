@@ -110,4 +110,6 @@ def _table(pinned: Snapshot, pool: Snapshot, part: tuple[slice, dict[str, Any]])
     (span, added), columns = part, Columns(pool)
     then, now = View(pinned, span), View(pool, span)
     own = {n: columns.read(then if n in PINNED else now, n) for n in ["row", *columns.names]}
+    if (withdrawn := now.withdrawn).any():  # a plan that was open then still has their captions
+        own |= {n: pc.if_else(withdrawn, columns.read(now, n), own[n]) for n in PINNED}
     return pa.table(own | added)

@@ -16,6 +16,7 @@ SAMPLES_AT_ONCE, SAMPLES_AHEAD, SAMPLES_BETWEEN_CLEARINGS = 2**13, 2**12, 2**10
 class Job(NamedTuple):
     """In the order `shards`, a job brings its `draws`, and the pieces to copy for later jobs."""
 
+    loader_pass: int
     epoch: int
     positions: range
     draws: Draws | None = None
@@ -23,17 +24,18 @@ class Job(NamedTuple):
 
 
 class Jobs:
-    """Workers outlive a pass, so each job names its epoch. `in_flight` jobs are out at a time."""
+    """Workers outlive a pass, so each job names its own. `in_flight` jobs are out at a time."""
 
     def __init__(
         self, plan: Plan, batch_size: int, in_flight: int, cache: PieceCache | None
     ) -> None:
         self._plan, self._size, self._in_flight, self._cache = plan, batch_size, in_flight, cache
-        self.epoch, self.positions = 0, range(0)
+        self.loader_pass, self.epoch, self.positions = 0, 0, range(0)
 
     def __iter__(self) -> Iterator[Job]:
         epoch, positions, size = self.epoch, self.positions, self._size
-        jobs = (Job(epoch, positions[i : i + size]) for i in range(0, len(positions), size))
+        starts, loader_pass = range(0, len(positions), size), self.loader_pass
+        jobs = (Job(loader_pass, epoch, positions[i : i + size]) for i in starts)
         if not self._cache:
             return jobs
         return self._cached(self._drawn(jobs, self._plan.epoch(epoch)), self._cache)

@@ -1,30 +1,30 @@
 """The fast way from a plan to batches."""
 
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any, Self
 
-import numba
 import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
 from tailwise.errors import TailwiseError, notice, require
+from tailwise.feed import workers as processes
 from tailwise.feed.batch import Batch
 from tailwise.feed.cache import PieceCache
 from tailwise.feed.cursor import Cursor
 from tailwise.feed.jobs import Jobs
-from tailwise.feed.maker import BatchMaker, Made
+from tailwise.feed.maker import BatchMaker
+from tailwise.feed.settings import TEMPLATE
+from tailwise.feed.workers import Made
 from tailwise.images.crops import Crop
 from tailwise.plans.plan import Plan
 from tailwise.remote import is_remote
 from tailwise.store.plans import with_pictures
 
-MOST_DEFAULT_WORKERS, JOBS_FOR_WORKER = 8, 2  # the second is DataLoader's own
+JOBS_FOR_WORKER = 2  # DataLoader's own number
 FAILURES_ALLOWED = 16  # beyond the share `max_failures`
 
 
@@ -32,8 +32,8 @@ class Loader(Cursor):
     """Gives this rank's batches. Each pass over it is the next epoch.
 
     Pictures are cropped to `size`, 224 by default. A `transform` gets each crop as a PIL image, or
-    each whole picture if no size is given. A `tokenizer` gets each batch's captions. With a
-    `template`, a sample that has only a label gets that caption, with its class in place of {c}.
+    each whole picture if no size is given. A `tokenizer` gets each batch's captions. A sample that
+    has only a label gets the caption `template`, with its class in place of {c}.
 
     A picture that fails to load is replaced from its stratum and counted in `replaced`. Failures
     in more than the share `max_failures` of the samples stop the run.
@@ -52,7 +52,7 @@ class Loader(Cursor):
         ratio: tuple[float, float] = Crop.ratio,
         transform: Callable[[Image.Image], Any] | None = None,
         tokenizer: Callable[[list[str]], Any] | None = None,
-        template: str | None = None,
+        template: str | None = TEMPLATE,
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
@@ -61,7 +61,7 @@ class Loader(Cursor):
     ) -> None:
         self._saved = with_pictures(plan, "A Loader")
         super().__init__(plan, batch_size, rank, world_size)
-        self.workers = _spare_cores() if workers is None else workers
+        self.workers = processes.default_count() if workers is None else workers
         require(self.workers >= 0, f"workers is {workers}. Give 0, for none, or more.")
         for name, given in ("transform", transform), ("tokenizer", tokenizer):
             require(given is None or callable(given), f"{name} is {given!r}. Give a function.")
@@ -91,7 +91,8 @@ class Loader(Cursor):
             collate_fn=_as_it_is,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
-            worker_init_fn=_leave_stopping_to_the_parent,
+            worker_init_fn=processes.leave_stopping_to_the_parent,
+            multiprocessing_context=processes.start_method() if self.workers else None,
             pin_memory=torch.cuda.is_available(),
             generator=torch.Generator(),  # or each pass would draw from the user's random stream
         )
@@ -108,18 +109,26 @@ class Loader(Cursor):
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
-        return len(self._positions(0)) // self.batch_size
+        return self._length() // self.batch_size
+
+    def __bool__(self) -> bool:
+        """Or asking whether there is a loader would count as taking its length."""
+        return True
 
     def __iter__(self) -> Iterator[Batch]:
         if self._given:  # the last pass was left early
             self._move_to(self.epoch + 1)
+        self._settle_ranks()
         self._begin_pass()
-        this_pass = self._pass
+        this_pass = self._jobs.loader_pass = self._pass
         self._jobs.epoch, self._jobs.positions = self.epoch, self._positions(self._start)
         self._maker.warm_up()
-        for made in self._source:
+        with processes.starting():
+            batches = iter(self._source)
+        for made in batches:
             if isinstance(made, TailwiseError):
                 raise made
+            self.plan.check_files()
             self._count_failures(made)
             self._given += self.batch_size
             yield made.batch
@@ -128,6 +137,7 @@ class Loader(Cursor):
                 "This pass over the Loader was ended by another pass, by set_epoch or by "
                 "load_state_dict. Start a new loop, or use a second Loader.",
             )
+        self.plan.check_files(wait=True)
         self.set_epoch(self.epoch + 1)
 
     def _count_failures(self, made: Made) -> None:
@@ -164,28 +174,5 @@ class Loader(Cursor):
         self._begin_pass()
 
 
-def _leave_stopping_to_the_parent(_: int) -> None:
-    """Schedulers send SIGTERM to every process, and a dead worker would end the parent before it
-    has saved. Workers still end at the parent's own SIGTERM, and when it is gone.
-    """
-
-    def wait() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
-            pass
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=wait, daemon=True).start()
-
-
 def _as_it_is(made: Any) -> Any:
     return made
-
-
-def _spare_cores() -> int:
-    share: int = numba.config.NUMBA_DEFAULT_NUM_THREADS // int(
-        os.environ.get("LOCAL_WORLD_SIZE", 1)
-    )
-    return min(max(share, 1), MOST_DEFAULT_WORKERS)

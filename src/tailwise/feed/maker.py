@@ -3,21 +3,20 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, default_collate, get_worker_info
+from torch.utils.data import Dataset, default_collate
 
 from tailwise.errors import TailwiseError, require
 from tailwise.feed.batch import Batch
 from tailwise.feed.cache import PieceCache
-from tailwise.feed.failures import described
+from tailwise.feed.captions import completed
+from tailwise.feed.failures import Relocations, described, running_users_code
 from tailwise.feed.jobs import Job
+from tailwise.feed.workers import Made, empty_images
 from tailwise.images import bicubic
 from tailwise.images.crops import CHANCES, Crop
 from tailwise.images.decode import UnreadablePicture, decode
@@ -27,13 +26,6 @@ from tailwise.store.plans import SavedPlan
 from tailwise.store.view import View
 
 Failure = UnreadablePicture | SourceError
-
-
-class Made(NamedTuple):
-    """`failures` says, for each sample that was replaced, what was wrong with it."""
-
-    batch: Batch
-    failures: list[str]
 
 
 class BatchMaker(Dataset[Made | TailwiseError]):
@@ -48,44 +40,45 @@ class BatchMaker(Dataset[Made | TailwiseError]):
         template: str | None,
         cache: PieceCache | None,
     ) -> None:
-        self._cache = cache
+        self._cache, self._template, self._relocations = cache, template, Relocations(plan)
         self.plan, self.crop, self.transform, self.tokenizer = plan, crop, transform, tokenizer
-        names = [name.replace("_", " ") for name in plan.classes] if template else []
-        self._prompts = [template.replace("{c}", name) for name in names if template]
+        self._current: tuple[int, Epoch] | None = None  # a pass of the Loader, and its epoch
 
-    @cached_property
-    def _epochs(self) -> dict[int, Epoch]:
-        return {}
-
-    def _epoch(self, number: int) -> Epoch:
-        if number not in self._epochs:
-            self._epochs = {number: self.plan.epoch(number)}
-        return self._epochs[number]
+    def _epoch(self, job: Job) -> Epoch:
+        """Each pass follows what the pool has dropped, and each batch what it has withdrawn."""
+        self.plan.follow_withdrawals()
+        loader_pass, epoch = self._current or (None, None)
+        if epoch is None or loader_pass != job.loader_pass or epoch.strata is not self.plan.strata:
+            epoch = self.plan.epoch(job.epoch)
+            self._current = job.loader_pass, epoch
+        return epoch
 
     def __getstate__(self) -> dict[str, Any]:
         """An epoch holds the plan's members, which a spawned worker maps for itself."""
-        return {name: value for name, value in vars(self).items() if name != "_epochs"}
+        return vars(self) | {"_current": None}
 
     def warm_up(self) -> None:
-        """Load the kernels once, before the workers are forked."""
-        first = np.zeros(1, np.int64)
+        """Bring the plan up to date and load the kernels, before any workers are forked."""
+        first, epoch = np.zeros(1, np.int64), self.plan.epoch(0)
         if not self._cache:  # else its jobs bring their draws
-            self._epoch(0).draws(first)
-        self._epoch(0).chances(first, 1)
+            epoch.draws(first)
+        epoch.chances(first, 1)
         bicubic.resize(np.zeros((1, 1, 3), np.uint8), 0.0, 0.0, 1.0, 1.0, np.zeros((3, 1, 1), "B"))
 
     def __getitem__(self, job: Job) -> Made | TailwiseError:
         try:
-            with _keeping_random_state() if self.transform or self.tokenizer else nullcontext():
+            has_users_code = self.transform or self.tokenizer
+            with running_users_code(), _keeping_random_state() if has_users_code else nullcontext():
                 return self._make(job)
         except TailwiseError as error:  # if raised, it would arrive wrapped in a traceback
             return error
 
     def _make(self, job: Job) -> Made:
-        epoch, positions = self._epoch(job.epoch), np.array(job.positions)
+        epoch, positions = self._epoch(job), np.array(job.positions)
         rows, strata, turns = map(np.array, job.draws or epoch.draws(positions))
+        rows = epoch.without_gone(rows)  # a job's own draws may be older than a withdrawal
         chances = epoch.chances(positions, 1 + CHANCES).tolist()
-        crops = _shared((len(rows), 3, *self.crop.size) if self.crop else (len(rows), 0))
+        crops = empty_images((len(rows), 3, *self.crop.size) if self.crop else (len(rows), 0))
         view, pixels = View(self.plan.pinned, rows), crops.numpy()
         readers, samples, failures = read_pictures(view, self.plan.roots), [], []
         if self._cache:
@@ -93,6 +86,8 @@ class BatchMaker(Dataset[Made | TailwiseError]):
             self._cache.fill(list(job.upcoming))
         for i, read in enumerate(read_ahead(readers)):
             picture = self._open(read, chances[i][1:], pixels[i])
+            if isinstance(picture, SourceError) and self._relocations.has_moved(read):
+                return self._make(job)
             if isinstance(picture, Failure):
                 failures.append(described(self.plan, rows[i], picture))
                 others = epoch.stand_ins(positions[i], strata[i])
@@ -103,10 +98,7 @@ class BatchMaker(Dataset[Made | TailwiseError]):
                 samples.append(_as_tensor(self.transform(picture)))
 
         view = View(self.plan.pinned, rows) if failures else view
-        texts = view.caption_in_turn(turns)
-        if self._prompts:
-            texts = pc.coalesce(texts, pa.array(self._prompts).take(view.label))
-        captions = texts.fill_null("").to_pylist()
+        captions = completed(view, view.caption_in_turn(turns), self._template).to_pylist()
         labels = torch.from_numpy(np.array(view.label.fill_null(-1), np.int64))
         tokens = None
         if self.tokenizer:
@@ -137,14 +129,6 @@ class BatchMaker(Dataset[Made | TailwiseError]):
         raise TailwiseError(f"{cause} None of {len(rows)} samples tried in its place loads either.")
 
 
-def _shared(shape: tuple[int, ...]) -> torch.Tensor:
-    """In a worker, in shared memory from the start, as default_collate does to save a copy."""
-    if get_worker_info() is None or 0 in shape:
-        return torch.empty(shape, dtype=torch.uint8)
-    storage = torch.UntypedStorage._new_shared(int(np.prod(shape)))
-    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
-
-
 def _as_tensor(sample: Any) -> Any:
     if isinstance(sample, Image.Image):
         return torch.from_numpy(np.atleast_3d(np.array(sample))).permute(2, 0, 1)
@@ -158,7 +142,15 @@ def _collated(samples: list[Any]) -> Any:
         f"The transform gave pictures of shapes {shapes[0]} and {shapes[-1]}, which make no "
         "batch. Let it resize them, or give the Loader a size.",
     )
-    return default_collate(samples)
+    try:
+        return default_collate(samples)
+    except RuntimeError as error:
+        require(
+            "No space left" not in str(error),
+            "Shared memory (/dev/shm) has no room for the transform's batches. Give it about three "
+            "batches for each worker, as with Docker's --shm-size, or use fewer workers.",
+        )
+        raise
 
 
 def _seed(chance: float) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from tailwise.errors import require
 from tailwise.store.files import replace_file
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import SavedPlan, open_plan
 from tailwise.store.snapshot import Snapshot
+from tailwise.store.versions import FOLLOWING, find_version
 
 FILE = "tailwise.json"
 
@@ -18,17 +19,19 @@ def read(run: Path) -> dict[str, Any] | None:
 
 
 def write(run: Path, plan: SavedPlan, **more: Any) -> None:
-    record = {"pool": str(plan.pinned.root), "plan": plan.version, "fingerprint": plan.fingerprint}
+    record = {"pool": str(plan.pool.root), "plan": plan.version, "fingerprint": plan.fingerprint}
     replace_file(run / FILE, json.dumps(record | more, indent=1).encode())
 
 
 def plan_of(pool: Snapshot, wanted: str | None, record: dict[str, Any] | None) -> SavedPlan:
+    """A run goes on with its version. It keeps dropped samples only if `wanted` is that version."""
     if record is None:
-        return SavedPlan(pool, wanted or "default")
-    began = record["plan"]
-    plan = SavedPlan(pool, began if wanted in (None, began.partition("@")[0]) else str(wanted))
+        return open_plan(pool, wanted or "default")
+    began = record["plan"].removesuffix(FOLLOWING)
+    name = began + FOLLOWING if wanted in (None, began.partition("@")[0]) else str(wanted)
+    plan = open_plan(pool, name)
     require(
-        (plan.version, plan.fingerprint) == (began, record["fingerprint"]),
+        (find_version(pool, name)[0], plan.fingerprint) == (began, record["fingerprint"]),
         f"This run began with {began} of {record['pool']}, as {record['path']} says, not with "
         f"{plan.version} of {pool.root}. Resume with that pool and --plan {began}, or start a new "
         "run, with this one's weights as the pretrained ones.",

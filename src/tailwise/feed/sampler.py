@@ -8,16 +8,16 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler
 
-from tailwise.errors import notice, require
+from tailwise.errors import require
 from tailwise.feed.cursor import Cursor
 from tailwise.plans.plan import Plan
 
 
 class Sampler(Cursor, DistributedSampler[int]):  # type: ignore[override]
-    """Gives this rank's pool rows for the current epoch. Call `set_epoch` before each one.
+    """Gives this rank's pool rows for the current epoch. After a whole pass comes the next epoch.
 
     The last incomplete global batch is left out; with DataLoader's `drop_last=True` there is
-    no need to pass `batch_size`. `rank` and `world_size` default to torch.distributed's.
+    no need to pass `batch_size`. `rank` and `world_size` are the data-parallel ones.
     """
 
     def __init__(
@@ -47,20 +47,17 @@ class Sampler(Cursor, DistributedSampler[int]):  # type: ignore[override]
 
     def __len__(self) -> int:
         """This rank's samples in a whole epoch, also after a resume."""
-        return len(self._positions(0))
+        return self._length()
 
     def __iter__(self) -> Iterator[int]:
+        self._settle_ranks()
         require(
             self.world_size == 1 or not _called_by_accelerate(),
             "Accelerate is splitting this rank's samples among the ranks a second time. Leave the "
             "DataLoader out of accelerator.prepare, or use Sampler(plan, rank=0, world_size=1).",
         )
-        if self._exhausted:
-            notice(
-                f"The sampler is starting epoch {self.epoch} again, with the same samples in the "
-                "same order. Call sampler.set_epoch(epoch) before each epoch."
-            )
-            self._start = 0
+        if self._exhausted:  # without a call of `set_epoch`, the same samples would come again
+            self._move_to(self.epoch + 1)
         self._begin_pass()
         return chain.from_iterable(self._chunks())
 
@@ -72,9 +69,11 @@ class Sampler(Cursor, DistributedSampler[int]):  # type: ignore[override]
     def _chunks(self) -> Iterator[Iterator[int]]:
         """Counting by chunk keeps Python code out of the loop over rows."""
         for rows in self.plan.epoch(self.epoch).chunks(self._positions(self._start)):
+            self.plan.check_files()
             self._handed_out += len(rows)
             self._chunk, self._just_set = iter(rows), False
             yield self._chunk
+        self.plan.check_files(wait=True)
         self._exhausted = True
 
     def set_epoch(self, epoch: int) -> None:

@@ -1,6 +1,8 @@
 """A plan's filters together: the subset, then the condition, then the top share of what is left."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from tailwise.filters import subset
 from tailwise.filters.expression import Expression, as_numbers
 from tailwise.mapped import scratch
 from tailwise.plans.settings import PlanSettings
+from tailwise.store.manifest import Column, Manifest
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import Mask
 from tailwise.store.table import Columns
@@ -26,6 +29,23 @@ def check(settings: PlanSettings, pool: Snapshot | None = None) -> None:
     for expression in filter(None, _expressions(settings)):
         if pool:
             _evaluated(expression, Columns(pool), View(pool, slice(0, 1)))
+
+
+def columns_read(pool: Snapshot, settings: PlanSettings) -> list[str]:
+    """The stored columns that the filters depend on, found by evaluating them on one row."""
+    traced = _Traced(pool.root, pool.manifest)
+    check(replace(settings, subset=None), traced)
+    return sorted(traced.columns_read)
+
+
+class _Traced(Snapshot):
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        super().__init__(root, manifest, checked=False)  # the values are thrown away
+        self.columns_read: set[str] = set()
+
+    def column(self, name: str) -> Column:
+        self.columns_read.add(name)
+        return super().column(name)
 
 
 def passing(pool: Snapshot, settings: PlanSettings, left: Mask) -> Mask:

@@ -1,5 +1,6 @@
 """The models of one run, each loaded when it is first needed."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -23,7 +24,8 @@ class Models:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads its own, once for all its tasks."""
-        return _of_this_process, ("cuda" if self.gpu_workers else self.device,)
+        gpu = "mps" if sys.platform == "darwin" else "cuda"  # Ray counts Apple's as a GPU too
+        return _of_this_process, (gpu if self.gpu_workers else self.device,)
 
     def vision(self, settings: EmbedSettings, revision: str | None) -> "VisionEncoder":
         from tailwise.models.vision import VisionEncoder

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tailwise.errors import TailwiseError, require
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import SavedPlan, newest_plans
 from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
 from tailwise.store.table import sources_named, table
 from tailwise.store.view import View, scan
@@ -36,7 +36,9 @@ def explain(pool: Snapshot, key: str, source: str | None) -> list[dict[str, Any]
         len(rows) <= MOST_ROWS or source,
         f"{len(rows):,} samples have the key {key!r}. Choose a --source, such as {paths[0]}.",
     )
-    plans = [SavedPlan(pool, name) for name in pool.manifest.plans]
+    plans = list(newest_plans(pool, follows_drops=True)[0].values())
+    for plan in plans:
+        plan.refresh()
     return [_record(pool, int(row), plans) for row in rows]
 
 

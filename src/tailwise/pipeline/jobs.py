@@ -1,6 +1,7 @@
 """`curate`, and each of its stages alone. An option left out keeps the pool's recorded value."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -29,17 +30,18 @@ from tailwise.pipeline.pool import Pool
 from tailwise.pipeline.run import Run, Sources, patterns
 from tailwise.sources import splits, vector_files
 from tailwise.sources.discovery import Found, discover
-from tailwise.sources.settings import ReadSettings
+from tailwise.sources.settings import ReadSettings, in_one_line
 from tailwise.stages import embed as stage
 from tailwise.stages import ledger
 from tailwise.stages.plan import DEFAULT, check_name
 from tailwise.store.manifest import MANIFEST, Manifest
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import SavedPlan, open_plan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.writer import Writer, writing
 from tailwise.tasks import Engine
 
 Folder = str | os.PathLike[str]
+LONG_RUN_ROWS = 1000  # before embedding more, `curate` says how it has read the sources
 
 
 def curate(
@@ -76,6 +78,8 @@ def curate(
         run.remember(name)
         run.enlist(held_out)
         run.add(found, limit)
+        if writer.now.rows - writer.now.column("image").rows > LONG_RUN_ROWS:
+            print(f"Read {in_one_line(ledger.roles(writer.now))}", file=sys.stderr, flush=True)
         run.check_filters(name)
         run.embed()
         run.exclude()
@@ -189,7 +193,7 @@ def make_plan(
     check_name(name)
     with _writing(pool) as (writer, workers):
         Run(writer, given, workers).plan(name)
-        return SavedPlan(writer.now, name)
+        return open_plan(writer.now, name)
 
 
 def _held_out(exclude: Sources | None, pool: Folder) -> list[Found] | None:

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from tailwise.errors import needing, notice, require
 from tailwise.feed import run_record
+from tailwise.feed.captions import require_texts
 from tailwise.feed.cursor import Cursor
 from tailwise.pipeline.pool import Pool
 from tailwise.store.plans import SavedPlan, with_pictures
@@ -32,7 +33,9 @@ def train(folder: Path, wanted: str | None, flags: list[str]) -> int:
     def get_data(args: Namespace, transforms: tuple[Any, Any], **given: Any) -> dict[str, Any]:
         require(not args.use_naflex, "A plan cannot feed NaFlex batches. Use `tailwise export`.")
         # The pool may grow while the ranks start.
-        agreed = pool.plan(broadcast_object(args, plan.version)) if args.distributed else plan
+        agreed = (
+            pool.plan(broadcast_object(args, plan.name_to_reopen)) if args.distributed else plan
+        )
         if is_master(args):
             run_record.write(Path(args.logs, args.name), agreed)
         data = their_data(Namespace(**vars(args) | {"train_data": None}), transforms, **given)
@@ -58,7 +61,7 @@ def _record(args: Namespace) -> dict[str, Any] | None:
 
 
 def _check(plan: SavedPlan, args: Namespace) -> None:
-    length, count = plan.epoch_length, len(plan.strata.members)
+    length = plan.epoch_length
     require(
         not (args.train_data or args.train_data_upsampling_factors),
         "The plan takes the place of --train-data and its upsampling factors. Leave them out, and "
@@ -74,12 +77,4 @@ def _check(plan: SavedPlan, args: Namespace) -> None:
         len(set(plan.epoch_lengths)) == 1,
         f"open_clip needs epochs of one length, and {plan.version} has two. Make it with --even.",
     )
-    require(
-        plan.facts["without_caption"] < count,
-        f"No sample of {plan.version} has a caption, and open_clip trains on captions.",
-    )
-    if lacking := plan.facts["without_caption"]:
-        notice(
-            f"{lacking:,} samples of {plan.version} have no caption, and get an empty one. "
-            '`tailwise plan --where "caption is not null"` leaves them out.'
-        )
+    require_texts(plan)

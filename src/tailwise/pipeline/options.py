@@ -33,6 +33,7 @@ class ReadOptions(TypedDict, total=False):
     caption_field: str
     label_field: str
     key_field: str
+    folder_classes: bool
 
 
 class GivenOptions(TypedDict, total=False):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailwise.errors import require
 from tailwise.pipeline.explanation import explain
 from tailwise.store.manifest import Manifest
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import SavedPlan, open_plan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import Rows, StackedArray
 from tailwise.store.table import table
@@ -67,5 +67,8 @@ class Pool:
         return explain(Snapshot.open(self.path), str(key), os.fspath(source) if source else None)
 
     def plan(self, name: str = "default") -> SavedPlan:
-        """The newest version of a plan, or one version, as in "default@3"."""
-        return SavedPlan(Snapshot.open(self.path), name)
+        """The newest version of a plan, or one version, as in "default@3".
+
+        Under its bare name, or as "default@3+", it leaves out what the pool has dropped since.
+        """
+        return open_plan(Snapshot.open(self.path), name)

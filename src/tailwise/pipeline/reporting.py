@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -35,9 +36,11 @@ def report(
     name = plan or (
         "default" if "default" in now.manifest.plans else next(iter(now.manifest.plans), None)
     )
-    _write(now, name, path)
-    if elsewhere:
-        log.record(now.root, {"path": str(path), "format": "report", "plan": name}, now.rows)
+    with log.noting(now.root, path, "report", name, now.rows) if elsewhere else nullcontext():
+        _write(now, name, path)
+        # A withdrawal deletes the pool's report, and may have done so while this one was made.
+        while (later := now.newest(now.root)).withdrawals != now.withdrawals:
+            _write(now := later, name, path)
     return path
 
 

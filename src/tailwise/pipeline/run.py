@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -22,7 +22,9 @@ from tailwise.pipeline.options import (
 from tailwise.plans.settings import BY_GAIN, FILTERS, PlanSettings
 from tailwise.sources.discovery import Found
 from tailwise.sources.patterns import Pattern
-from tailwise.stages import add, clean, cluster, embed, exclude, given, plan, score
+from tailwise.stages import add, clean, cluster, embed, exclude, given, held_out, plan, score
+from tailwise.store.plans import DamagedPlan
+from tailwise.store.snapshot import Snapshot
 from tailwise.store.writer import Writer
 from tailwise.tasks import Engine
 from tailwise.vectors.settings import (
@@ -56,6 +58,7 @@ class Run:
         self._reading = {n: v for n, v in options.items() if n in ReadOptions.__annotations__}
         self._given = {name: v for name, v in options.items() if name not in self._reading}
         self._rebuild, self._same_model = rebuild, same_model
+        self._pool_at_start = Snapshot(writer.root, writer.now.manifest)
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -83,11 +86,13 @@ class Run:
         known: dict[str, Any] = {"pair_encoder": embed.recorded_pair(pool)}
         for stage in embed, clean, score, cluster:
             known |= asdict(stage.recorded(pool))
-        known |= asdict(plan.recorded(pool, plan.DEFAULT)) | pool.manifest.asked
+        with suppress(DamagedPlan):  # only the making of that plan needs its settings
+            known |= asdict(plan.recorded(pool, plan.DEFAULT))
+        known |= pool.manifest.asked
         later = {
             option: value
             for option, value in self._given.items()
-            if value != known[option]
+            if (option not in known or value != known[option])
             and (name == plan.DEFAULT or option not in PlanSettings.__annotations__)
         }
         self.writer.commit({}, asked=pool.manifest.asked | later)
@@ -141,6 +146,7 @@ class Run:
             exclude.enlist(self.writer, found, self.score_settings.duplicate_cosine, images)
 
     def exclude(self) -> None:
+        held_out.drop_copies(self.writer)
         cosine = self.score_settings.duplicate_cosine
         exclude.exclude(self.writer, cosine, self.models, self._for_models, self._engine.threads)
 
@@ -164,7 +170,7 @@ class Run:
         return (
             settings.method in BY_GAIN
             or self.score_settings.duplicates == "drop"
-            or "gains" in plan.filtered_by(settings)
+            or "gains" in choice.columns_read(self.writer.now, settings)
         )
 
     def score(self, *, save: bool = True) -> None:
@@ -186,7 +192,9 @@ class Run:
 
     def plan(self, name: str) -> None:
         with self._spending(*[PlanSettings] * (name == plan.DEFAULT)):
-            plan.plan(self.writer, name, self._plan_settings(name))
+            settings = self._plan_settings(name)
+            plan.require_same_clusters(self.writer.now, name, settings, self._pool_at_start)
+            plan.plan(self.writer, name, settings)
 
     def _plan_settings(self, name: str) -> PlanSettings:
         return over(plan.recorded(self.writer.now, name), self._options)

@@ -15,9 +15,10 @@ from tailwise.plans.levels import CLUSTER_LEVELS
 from tailwise.plans.plan import BY_GAIN_ALONE
 from tailwise.plans.settings import SELECTIONS
 from tailwise.stages import clean, cluster, embed, score
+from tailwise.stages.ledger import roles
 from tailwise.stages.plan import is_current
 from tailwise.store.gains import KINDS
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import SavedPlan, newest_plans
 from tailwise.store.schemas import MISSING
 from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
 from tailwise.store.table import tally
@@ -34,7 +35,7 @@ def summarise(pool: os.PathLike[str] | Snapshot) -> dict[str, Any]:
     reasons: dict[str, Counter[str]] = {status: Counter() for status in statuses}
     captioned = 0
     for view in scan(now):
-        captioned += int(np.sum(~view.dropped & view.caption.is_valid()))
+        captioned += int(np.sum(~view.dropped & view.has_caption))
         status, reason = view.status, view.reason
         statuses.update(tally(status))
         for name, counts in reasons.items():
@@ -45,6 +46,7 @@ def summarise(pool: os.PathLike[str] | Snapshot) -> dict[str, Any]:
         pc.or_(pc.invert(gone), pc.list_value_length(sources["ranges"]).cast("bool"))
     )
     troubled = sources.filter(sources["problem"].is_valid()).select(["path", "problem"])
+    plans, plan_problems = newest_plans(now)
     return {
         "pool": str(now.root),
         "rows": now.rows,
@@ -54,6 +56,7 @@ def summarise(pool: os.PathLike[str] | Snapshot) -> dict[str, Any]:
         "waiting": dict(reasons["pending"].most_common()),
         "sources": len(sources),
         "source_problems": troubled.to_pylist(),
+        "read": roles(now),
         "quick_look": now.is_quick_look,
         "captioned": captioned,
         "classes": len(now.lookup("classes")),
@@ -62,7 +65,8 @@ def summarise(pool: os.PathLike[str] | Snapshot) -> dict[str, Any]:
         "gains": _gains(now),
         "excluded": _excluded(now),
         "clusters": _clusters(now),
-        "plans": {name: _plan(now, SavedPlan(now, name)) for name in now.manifest.plans},
+        "plans": {name: _plan(now, plan) for name, plan in plans.items()},
+        "plan_problems": plan_problems,
     }
 
 
@@ -76,7 +80,7 @@ def _vectors(now: Snapshot) -> dict[str, Any] | None:
         "revision": column.made_by["revision"],
         "size": column.made_by["identity"].get("size"),
         "rows": column.rows,
-        "width": now.array("image").shape[1],
+        "width": now.file(column.parts[0].file).shape[1],
         "pair_encoder": embed.recorded_pair(now),
     }
 

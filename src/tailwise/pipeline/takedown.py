@@ -41,34 +41,35 @@ BATCH, SHOWN = 2**14, 10
 def withdraw(
     pool: str | os.PathLike[str] = "pool",
     *,
-    key: Names = (),
-    uid: Names = (),
-    url: Names = (),
-    hash: Names = (),
-    source: Names = (),
+    key: Names | None = None,
+    uid: Names | None = None,
+    url: Names | None = None,
+    hash: Names | None = None,
+    source: Names | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Erase samples for good, from the pool and all its plans. The result says which.
 
-    "@FILE" stands for the lines of a file. With `key`, `source` says where the keys are; without,
-    it is withdrawn whole.
+    "@FILE" stands for the lines of a file. `source` says where to look for the others; alone, it
+    is withdrawn whole.
     """
-    named = {"key": key, "uid": uid, "url": url, "hash": hash}
-    asked, places = {kind: _listed(names) for kind, names in named.items()}, _listed(source)
-    require(
-        places or any(asked.values()),
-        "Name what to withdraw: --key, --uid, --url, --hash or --source.",
-    )
+    named = {"key": key, "uid": uid, "url": url, "hash": hash, "source": source}
+    asked = {kind: _listed(kind, names) for kind, names in named.items() if names is not None}
+    require(asked, "Name what to withdraw: --key, --uid, --url, --hash or --source.")
+    places = asked.pop("source", [])
     with writing(Path(pool).expanduser()) as writer:
         now, blocklist = writer.now, Blocklist(writer.now)
         sources = [number for place in places for number in sources_named(now, place)]
         chosen = _chosen(now, asked, sources, blocklist)
-        if not asked["key"]:
+        if not asked:
             blocklist.digests.update(digest("source", number) for number in sources)
-            folders = (remote.place(place).resolve() for place in places)
-            blocklist.digests.update(digest("folder", folder) for folder in folders)
-        names = [*asked["url"], *map(str.lower, asked["hash"])]
-        blocklist.digests.update(digest("name", name) for name in names)
+            paths = now.lookup("sources")["path"].take(sources).to_pylist()
+            for folder in (remote.place(place).resolve() for place in places):
+                if any(remote.is_within(path, folder) for path in paths):
+                    blocklist.digests.add(digest("folder", folder))
+        if not places:  # a URL or a hash that the pool lacks may still arrive
+            names = [*asked.get("url", []), *map(str.lower, asked.get("hash", []))]
+            blocklist.digests.update(digest("name", name) for name in names)
         for view in _views(now, chosen[~View(now, chosen).withdrawn]):
             blocklist.enlist(_with_fields(view), read_pictures(view))
         found = (
@@ -80,25 +81,27 @@ def withdraw(
             "copies": len(np.setdiff1d(rows, chosen)),
             "dry_run": dry_run,
             "examples": table(now, ["row", "key", "source"], rows[:SHOWN]).to_pylist(),
-            "exports": log.holding(now, rows),
         }
         if not dry_run:
-            for report in now.root.glob(f"*{REPORT}*"):  # with any draft
-                report.unlink()
             stage.withdraw(writer, rows, blocklist)
+            for report in now.root.glob(f"*{REPORT}*"):  # with any draft
+                report.unlink(missing_ok=True)
             for view in scan(writer.now):  # all, in case an earlier run was killed here
                 blocklist.wipe(read_pictures(View(writer.now, view.rows[view.withdrawn])))
-    return result
+        # An export that begins after this look at the notes already lacks the samples.
+        return result | {"exports": log.holding(writer.now, rows)}
 
 
-def _listed(names: Names) -> list[str]:
+def _listed(kind: str, names: Names) -> list[str]:
     listed: list[str] = []
     for name in map(str, [names] if isinstance(names, str | os.PathLike | int) else names):
         try:
             listed += lines_of(Path(name[1:]).expanduser()) if name.startswith("@") else [name]
         except (Mistaken, OSError) as error:
             raise TailwiseError(f"The list {name[1:]} cannot be used: {error}.") from None
-    return list(dict.fromkeys(filter(None, (name.strip().strip('"') for name in listed))))
+    listed = list(dict.fromkeys(filter(None, (name.strip().strip('"') for name in listed))))
+    require(listed, f"--{kind} names nothing: it is empty, or its file is. Nothing was changed.")
+    return listed
 
 
 def _views(pool: Snapshot, rows: Ints) -> Iterable[View]:
@@ -117,24 +120,27 @@ def _chosen(
     pool: Snapshot, asked: dict[str, list[str]], sources: list[int], blocklist: Blocklist
 ) -> Ints:
     owners = np.asarray(pool.table("samples")["source"])
-    within = np.isin(owners, sources)
-    chosen, unknown = within & (not asked["key"]), []
+    within = np.isin(owners, sources) if sources else np.ones(len(owners), bool)
+    chosen, unknown = within & (not asked), []
+    # Where keys are positions, a key names the sample that has it now, and no earlier one.
+    retired = np.asarray(pool.table("retired")["row"])
+    outdated = retired[np.isin(owners[retired], list(blocklist.positional_sources))]
     for kind, names in asked.items():
         form: Callable[[Any], Any] = uids.parsed if kind in ("uid", "hash") else lambda x: x
         lowered = [name.lower() for name in names] if kind == "hash" else names
         wanted = left = form(pa.array(lowered, pa.large_string()))
         known = [n for n in COLUMNS[kind] if n == "key" or n in fields.types(pool)]
-        for name in (known or ["key"] * (kind == "uid")) if names else ():
+        for name in known or ["key"] * (kind == "uid"):
             own = form(table(pool, name, None)[name].cast(pa.large_string()))
-            hits = np.asarray(pc.is_in(own, wanted)) & (
-                within if kind == "key" and sources else True
-            )
-            if kind == "key" and not sources:
-                _require_one_source(pool, own.filter(hits), owners[hits])
+            hits = np.asarray(pc.is_in(own, wanted)) & within
+            if name == "key":
+                hits[outdated] = False
+            if kind in ("key", "uid") and not sources:
+                _require_one_source(pool, kind, own.filter(hits), owners[hits])
             chosen, left = chosen | hits, left.filter(pc.invert(pc.is_in(left, own.filter(hits))))
         rest = {name for name in left.to_pylist() if digest("name", name) not in blocklist.digests}
         if kind == "hash" and rest:
-            hashed = _hashed(pool, rest)
+            hashed = _hashed(pool, rest, np.flatnonzero(within))
             chosen[list(hashed)], rest = True, rest - set(hashed.values())
         unknown += [f"{kind} {name!r}" for name in sorted(rest)]
     if unknown:
@@ -147,24 +153,24 @@ def _chosen(
     return np.flatnonzero(chosen)
 
 
-def _require_one_source(pool: Snapshot, keys: pa.ChunkedArray, owners: Ints) -> None:
-    places = (
-        pa.table({"key": keys, "source": owners})
-        .group_by("key")
-        .aggregate([("source", "distinct")])
-    )
+def _require_one_source(pool: Snapshot, kind: str, keys: pa.ChunkedArray, owners: Ints) -> None:
+    """A key, or a uid such as 17, means nothing outside its own data set."""
+    places = pa.table({"key": keys, "source": owners})
+    if kind == "uid":
+        places = places.filter(pc.invert(uids.are_digits(keys)))
+    places = places.group_by("key").aggregate([("source", "distinct")])
     for record in places.filter(pc.greater(pc.list_value_length(places["source_distinct"]), 1))[
         :1
     ].to_pylist():
         paths = pool.lookup("sources")["path"].take(record["source_distinct"][:2]).to_pylist()
         raise TailwiseError(
-            f"The key {record['key']!r} is in several sources, such as {' and '.join(paths)}. Say "
-            "which with --source. Nothing was changed."
+            f"The {kind} {record['key']!r} is in several sources, such as {' and '.join(paths)}. "
+            "Say which with --source. Nothing was changed."
         )
 
 
-def _hashed(pool: Snapshot, hashes: set[str]) -> dict[int, str]:
-    """The rows whose pictures have these hashes. Every picture is read."""
+def _hashed(pool: Snapshot, hashes: set[str], rows: Ints) -> dict[int, str]:
+    """Those of the rows whose pictures have these hashes. Each one's picture is read."""
     for text in hashes:
         require(
             re.fullmatch("[0-9a-f]+", text) and len(text) in HASHES,
@@ -172,8 +178,8 @@ def _hashed(pool: Snapshot, hashes: set[str]) -> dict[int, str]:
         )
     found: dict[int, str] = {}
     kinds, unread = {HASHES[len(text)] for text in hashes}, 0
-    with progress("Hashing", pool.rows, "pictures") as advance:
-        for view in _views(pool, np.arange(pool.rows)):
+    with progress("Hashing", len(rows), "pictures") as advance:
+        for view in _views(pool, rows):
             for row, picture, retired in zip(
                 view.rows.tolist(), read_ahead(read_pictures(view)), view.retired, strict=True
             ):

@@ -17,7 +17,7 @@ from tailwise.plans.settings import PlanSettings
 from tailwise.stages import embed
 from tailwise.stages.plan import has_todays_samples
 from tailwise.store.manifest import MANIFEST, Column
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import open_plan
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import scan
 from tailwise.store.writer import writing
@@ -52,7 +52,7 @@ def trial(
         samples is None or (isinstance(samples, Integral) and samples >= 1),
         f"samples is {samples}. Give a whole number, 1 or more.",
     )
-    saved = [SavedPlan(now, name) for name in plans or list(now.manifest.plans) or ["default"]]
+    saved = [open_plan(now, name) for name in plans or list(now.manifest.plans) or ["default"]]
     samples = samples or min(EPOCHS * saved[0].epoch_length, MOST_SAMPLES)
     if stale := [plan.version for plan in saved if not has_todays_samples(now, plan)]:
         notice(

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -12,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.errors import TailwiseError, require
+from tailwise.exports import log
 from tailwise.remote import is_within, place
 from tailwise.sources.picture_bytes import SourceError, read_pictures
+from tailwise.stages.blocklist import Blocklist
 from tailwise.store.files import size_of, write_table
-from tailwise.store.plans import find_version
 from tailwise.store.schemas import MISSING, SCHEMAS
+from tailwise.store.versions import find_version, without_versions
 from tailwise.store.view import View
 from tailwise.store.writer import writing
 
@@ -43,7 +44,8 @@ def relocate(old: Folder, new: Folder, pool: Folder = "pool") -> dict[str, Any]:
 
     with writing(Path(pool).expanduser()) as writer:
         now, count = writer.now, 0
-        sources = now.lookup("sources").to_pylist()
+        sources, blocklist = now.lookup("sources").to_pylist(), Blocklist(now)
+        blocklist.follow_move([source["path"] for source in sources], moved)
         for number, source in enumerate(sources):
             paths = {name: moved(source[name]) for name in ("path", "root")}
             if paths.items() <= source.items():
@@ -67,11 +69,17 @@ def relocate(old: Folder, new: Folder, pool: Folder = "pool") -> dict[str, Any]:
             for name in ("samples", "image")
             if (column := now.column(name)).made_by
         }
-        file = write_table(now.root, "sources", pa.Table.from_pylist(sources, SCHEMAS["sources"]))
+        held_out = [
+            row | {"path": moved(row["path"])} for row in now.lookup("held_out").to_pylist()
+        ]
+        files = {
+            name: write_table(now.root, name, pa.Table.from_pylist(rows, SCHEMAS[name]))
+            for name, rows in {"sources": sources, "held_out": held_out}.items()
+            if rows
+        }
         samples = columns.get("samples", now.column("samples"))
-        writer.commit(
-            columns | {"samples": replace(samples, files=samples.files | {"sources": file})}
-        )
+        columns["samples"] = replace(samples, files=samples.files | files)
+        writer.commit(columns | {"blocked": blocklist.column(writer)})
     return {"sources": count, "old": places[0], "new": str(target)}
 
 
@@ -96,7 +104,7 @@ def _check(view: View, roots: dict[int, str]) -> None:
 
 
 def prune(*plans: str, pool: Folder = "pool", keep: int | None = None) -> dict[str, Any]:
-    """Delete these versions, or all versions of these names, and the files that nothing uses.
+    """Delete these versions, or all versions of these names, and the files that nothing can use.
 
     With `keep`, that many of the newest stay, of each name given or else of every name.
     """
@@ -108,17 +116,16 @@ def prune(*plans: str, pool: Folder = "pool", keep: int | None = None) -> dict[s
     before = size_of(root) if root.is_dir() else 0
     with writing(root) as writer:
         manifest = writer.now.manifest
-        left = {name: dict(versions) for name, versions in manifest.plans.items()}
-        deleted, highest = [], dict(manifest.deleted)
-        wanted: Iterable[str] = plans or (manifest.plans if keep else ())
-        for plan in wanted:
-            name, _, number = find_version(writer.now, plan)[0].partition("@")
-            numbers = (
-                [number] if "@" in plan else sorted(left[name], key=int)[: -keep if keep else None]
-            )
-            for number in numbers:
-                if left[name].pop(number, None):
-                    deleted.append(f"{name}@{number}")
-                    highest[name] = max(highest.get(name, 0), int(number))
-        writer.commit({}, plans={n: v for n, v in left.items() if v}, deleted=highest)
+        versions: list[str] = []
+        for plan in plans or (manifest.plans if keep else ()):
+            version = find_version(writer.now, plan)[0]
+            if "@" in plan:
+                versions.append(version)
+            else:
+                numbers = sorted(manifest.plans[plan], key=int)[: -keep if keep else None]
+                versions += [f"{plan}@{number}" for number in numbers]
+        deleted = list(dict.fromkeys(versions))
+        writer.commit({}, **without_versions(manifest, deleted))
+        for damaged_note in log.read(writer.now)[1]:
+            damaged_note.unlink()
     return {"deleted": deleted, "freed_bytes": max(before - size_of(root), 0)}

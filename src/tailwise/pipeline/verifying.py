@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,72 +10,95 @@ import numpy as np
 import pyarrow as pa
 
 from tailwise.errors import TailwiseError
+from tailwise.exports import log
 from tailwise.images.decode import UnreadablePicture, decode
-from tailwise.plans.plan import Plan
 from tailwise.progress import progress
 from tailwise.remote import is_remote
 from tailwise.sources.picture_bytes import Picture, SourceError, read_ahead, read_pictures
+from tailwise.store.checksums import DamagedFile, checksum_in
 from tailwise.store.manifest import Manifest
-from tailwise.store.plans import SavedPlan
+from tailwise.store.plans import DamagedPlan, SavedPlan
 from tailwise.store.schemas import MISSING
-from tailwise.store.snapshot import Snapshot
+from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
+from tailwise.store.versions import all_versions, files_of
 from tailwise.store.view import View
 from tailwise.tasks import prefetch, spans
 
 BATCH, THREADS = 2**12, 8
 VECTORS = ("image", "pair_image", "pair_text", "new_text")
 LENGTH_WITHIN = 0.01
-RESTORE = "Restore it from a copy, or curate a new pool."
 
 
 def verify(pool: str | os.PathLike[str] = "pool", *, decode: bool = False) -> dict[str, Any]:
     """The result lists the `problems`. With `decode`, every picture is also opened."""
     root = Path(pool).expanduser().absolute()
-    while True:
-        now = Snapshot(root, Manifest.read(root))
-        problems = list(dict.fromkeys(_own_problems(now)))
-        if not problems or Manifest.read(root) == now.manifest:  # a writer may have joined files
-            break
-    pictures, troubles = (0, []) if problems else _source_problems(now, decode)
-    return {
-        "pool": str(root),
-        "files": sum(len(column.all_files) for column in now.manifest.columns.values()),
-        "plans": sum(map(len, now.manifest.plans.values())),
-        "pictures": pictures,
-        "problems": problems + troubles,
-    }
-
-
-def _own_problems(pool: Snapshot) -> Iterator[str]:
-    for name, column in pool.manifest.columns.items():
-        rows = {part.file: part.rows for part in column.parts}
-        for file in sorted(column.all_files):
-            try:
-                if not _is_sound(pool.file(file), rows.get(file), name in VECTORS):
-                    yield f"{pool.root / file} is damaged. {RESTORE}"
-            except TailwiseError as error:
-                yield str(error)
-    for version in (f"{n}@{v}" for n, versions in pool.manifest.plans.items() for v in versions):
+    found = {"pool": str(root), "files": 0, "plans": 0, "pictures": 0}
+    try:
+        now, files, problems = _own_problems(root)
+    except DamagedFile as error:  # without the manifest, nothing else can be checked
+        return found | {"problems": [str(error)]}
+    problems += log.read(now)[1].values()
+    if now.column("matches").made_by:
         try:
-            plan = SavedPlan(pool, version)
-            if Plan(plan.strata, plan.settings, plan.pool_rows).fingerprint != plan.fingerprint:
-                yield f"The plan {version} is damaged. Restore the pool, or make the plan anew."
+            problems += _own_problems(root / EXCLUDED_FOLDER)[2]
         except TailwiseError as error:
-            yield str(error)
+            problems.append(str(error))
+    pictures = 0
+    with suppress(DamagedFile):  # it is among the problems already
+        pictures, troubles = _source_problems(now, decode)
+        problems += troubles
+    plans = len(list(all_versions(now.manifest)))
+    return found | {"files": files, "plans": plans, "pictures": pictures, "problems": problems}
 
 
-def _is_sound(values: Any, rows: int | None, are_vectors: bool) -> bool:
-    if rows is not None and len(values) != rows:
-        return False
-    if isinstance(values, pa.Table):
+def _own_problems(root: Path) -> tuple[Snapshot, int, list[str]]:
+    """The commit that was checked, its number of files, and a line for each damaged one."""
+    while True:
+        pool = Snapshot.open(root)
+        files: dict[str, str | None] = dict.fromkeys(sorted(pool.manifest.column_files))
+        for version, record in all_versions(pool.manifest):
+            files[record] = version
+            with suppress(DamagedFile):
+                files = dict.fromkeys(sorted(files_of(pool.file(record))), version) | files
+        problems = []
+        with progress("Checking", len(files), "files") as advance:
+            for file, user in files.items():
+                if damage := _damage(pool, file):
+                    problems.append(str(DamagedPlan.of(user, damage) if user else damage))
+                advance(1)
+        for version, _ in () if problems else all_versions(pool.manifest):
+            try:
+                SavedPlan(pool, version).check_fingerprint()
+            except DamagedPlan as error:
+                problems.append(str(error))
+        if not problems or Manifest.read(root) == pool.manifest:  # a writer may have joined files
+            return pool, len(files), problems
+
+
+def _damage(pool: Snapshot, file: str) -> DamagedFile | None:
+    alone = Snapshot(pool.root, pool.manifest)
+    try:
+        content = alone.file(file)
+        alone.checker.finish()
+    except DamagedFile as error:
+        return error
+    return (
+        None if checksum_in(file) or _looks_sound(file, content) else DamagedFile(pool.root / file)
+    )
+
+
+def _looks_sound(file: str, content: Any) -> bool:
+    """A file of format 1 has no checksum, or one that was taken long after it was written."""
+    if isinstance(content, pa.Table):
         try:
-            values.validate(full=True)
+            content.validate(full=True)
         except pa.ArrowInvalid:
             return False
-    for span in spans(0, len(values) if are_vectors else 0, BATCH):
-        lengths = np.linalg.norm(values[span].astype(np.float32), axis=1)
-        if not np.all((lengths == 0) | (np.abs(lengths - 1) < LENGTH_WITHIN)):
-            return False
+    elif Path(file).name.partition("-")[0] in VECTORS:
+        for span in spans(0, len(content), BATCH):
+            lengths = np.linalg.norm(content[span].astype(np.float32), axis=1)
+            if not np.all((lengths == 0) | (np.abs(lengths - 1) < LENGTH_WITHIN)):
+                return False
     return True
 
 

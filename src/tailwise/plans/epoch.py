@@ -27,7 +27,7 @@ class Strata:
     """`members` lists the rows of stratum 0, then of stratum 1, and so on.
 
     `quotas` has the shape (S,), or (P, S) where P sets of quotas take turns. `gone` lists, in
-    order, the places in `members` of the rows that were withdrawn.
+    order, the places in `members` of the rows that were withdrawn or dropped since.
 
     The order `shards` also has `pieces` (3, n): the first row, first byte and end of each run of
     rows that lie together. `places` is 1 + each row's place in `members`, or 0.
@@ -51,6 +51,28 @@ class Strata:
     def left_before(self, places: Ints) -> Ints:
         """How many members before these places are not gone."""
         return places - np.searchsorted(self.gone, places)
+
+    @property
+    def is_drawn(self) -> NDArray[np.bool_]:
+        """For each stratum, whether it has a quota. A selection keeps the rest in one without."""
+        return np.asarray(self.phases.any(0))
+
+    @property
+    def sizes_left(self) -> Ints:
+        return np.diff(self.left_before(np.append(0, np.cumsum(self.sizes))))
+
+    def strata_if_gone(self, rows: Ints) -> Ints:
+        """For each row that is gone, its stratum; for any other, -1."""
+        gone_rows, strata = self._gone_by_row
+        places = np.searchsorted(gone_rows, rows)
+        return np.where(gone_rows[places] == rows, strata[places], -1)
+
+    @cached_property
+    def _gone_by_row(self) -> tuple[Ints, Ints]:
+        """The sorted rows that are gone, and their strata. The last entry matches no row."""
+        order = np.argsort(rows := self.members[self.gone].astype(np.int64))
+        strata = np.searchsorted(np.cumsum(self.sizes), self.gone[order], "right")
+        return np.append(rows[order], np.iinfo(np.int64).max), np.append(strata, -1)
 
     @cached_property
     def _left_before_gone(self) -> Ints:
@@ -84,7 +106,7 @@ class Epoch:
         number = operator.index(number)
         require(number >= 0, f"There is no epoch {number}: epochs count from 0.")
         seed, draw = settings.seed, settings.draw
-        self._strata, self._starts = strata, strata.starts
+        self.strata, self._starts = strata, strata.starts
         turn = number % len(strata.phases) if draw == "static" else number
         self.counts, earlier = phased_quotas(strata.phases, turn, int(_key("offset", seed)) % ONE)
         self._length = int(self.counts.sum())
@@ -165,25 +187,45 @@ class Epoch:
         from tailwise.plans import kernels
 
         key = _key("stand-ins", self._settings.seed, self._number, int(position))
-        ranks = [
-            first + kernels.permute(i, count, key)
-            for first, count in zip(*self._left(np.array([stratum, -1])), strict=True)
-            for i in range(min(STAND_INS, count))
-        ]
-        return list(map(int, self._strata.members[self._strata.left(np.array(ranks))]))
+        places = []
+        for own in np.array([[stratum], [-1]]):
+            count = int(self._stand_in_counts(own)[0])
+            picks = np.array([kernels.permute(i, count, key) for i in range(min(STAND_INS, count))])
+            places += self._stand_in_places(own.repeat(len(picks)), picks).tolist()
+        return list(map(int, self.strata.members[places]))
 
-    def _left(self, strata: Ints) -> tuple[Ints, Ints]:
-        """The first rank and the number of the members that each stratum has left.
+    def without_gone(self, rows: Ints) -> Ints:
+        """These rows, which were drawn earlier, with a stand-in for each that has gone since."""
+        rows, strata = rows.copy(), self.strata.strata_if_gone(rows)
+        for place in np.flatnonzero(strata >= 0):
+            rows[place] = self.stand_ins(rows[place], strata[place])[0]
+        return rows
 
-        The whole plan stands for stratum -1, and for one that has none.
+    @cached_property
+    def _left(self) -> tuple[Ints, Ints]:
+        """The members that each stratum has left, and their running sum over the drawn strata."""
+        left = self.strata.sizes_left
+        ends = np.cumsum(left * self.strata.is_drawn)
+        require(
+            ends[-1], "Every sample of this plan has been withdrawn or dropped. Make a new plan."
+        )
+        return np.append(left, 0), ends
+
+    def _stand_in_counts(self, strata: Ints) -> Ints:
+        """How many members each stratum can choose a stand-in from.
+
+        Stratum -1, and one that has none left, chooses from all the strata that are drawn.
         """
-        starts, all_ = self._starts[strata], self._strata
-        firsts = all_.left_before(starts)
-        counts = all_.left_before(starts + all_.sizes[strata]) - firsts
-        own = (counts > 0) & (strata >= 0)
-        total = len(all_.members) - len(all_.gone)
-        require(total, "Every sample of this plan has been withdrawn. Make a new plan.")
-        return np.where(own, firsts, 0), np.where(own, counts, total)
+        left, ends = self._left
+        return np.where(left[strata] > 0, left[strata], ends[-1])
+
+    def _stand_in_places(self, strata: Ints, picks: Ints) -> Ints:
+        """The places in `members` of these picks, each below its `_stand_in_counts`."""
+        left, ends = self._left
+        from_any, others = left[strata] == 0, np.searchsorted(ends, picks, "right")
+        strata = np.where(from_any, others, strata)
+        picks = np.where(from_any, picks - (ends[strata] - left[strata]), picks)
+        return self.strata.left(self.strata.left_before(self._starts[strata]) + picks)
 
     def _rows(self, ascending: Ints) -> Ints:
         return self._drawn(ascending)[0]
@@ -192,7 +234,7 @@ class Epoch:
     def windows(self) -> "Windows":
         from tailwise.plans.windows import Windows
 
-        all_ = self._strata
+        all_ = self.strata
         draw = all_.sizes, self.counts, self._cursors, self._member_key
         return Windows(all_.pieces[0], all_.places, draw, self._order_key)
 
@@ -202,7 +244,7 @@ class Epoch:
         strata, draws = kernels.shuffled_draws(
             ascending, self.counts, self._phases, self._rounds, self._order_key
         )
-        sizes, keys = self._strata.sizes, (self._member_key, self._place_key)
+        sizes, keys = self.strata.sizes, (self._member_key, self._place_key)
         members, laps = kernels.drawn_members(
             strata, draws, sizes, self.counts, self._cursors, *keys
         )
@@ -214,12 +256,12 @@ class Epoch:
         ordered = self.windows.members if self._settings.order == "shards" else self._shuffled
         strata, members, laps = ordered(ascending)
         places = self._starts[strata] + members
-        if len(self._strata.gone):
+        if len(self.strata.gone):
             (lost,) = np.nonzero(
-                self._strata.left_before(places + 1) == self._strata.left_before(places)
+                self.strata.left_before(places + 1) == self.strata.left_before(places)
             )
-            firsts, counts = self._left(strata[lost])
-            draws = places[lost] + laps[lost] * len(self._strata.members)
+            counts = self._stand_in_counts(strata[lost])
+            draws = places[lost] + laps[lost] * len(self.strata.members)
             picks = kernels.chances(self._member_key, draws, 1)[:, 0] * counts
-            places[lost] = self._strata.left(firsts + picks.astype(np.int64))
-        return np.asarray(self._strata.members[places], np.int64), strata, laps
+            places[lost] = self._stand_in_places(strata[lost], picks.astype(np.int64))
+        return np.asarray(self.strata.members[places], np.int64), strata, laps

@@ -185,21 +185,33 @@ class Plan:
 
     def _member_rates(self) -> NDArray[np.float64]:
         """For each stratum. The quota of one whose members are all gone is shared by all."""
-        left = np.diff(self.strata.left_before(np.append(0, np.cumsum(self.sizes))))
-        spare = self.quotas[left == 0].sum() / max(left.sum(), 1)
-        return np.asarray(self.quotas / np.maximum(left, 1) + spare)
+        left, is_drawn = self.strata.sizes_left, self.strata.is_drawn
+        spare = self.quotas[left == 0].sum() / max(left[is_drawn].sum(), 1)
+        return np.asarray(self.quotas / np.maximum(left, 1) + spare * is_drawn)
 
     def members(self) -> NDArray[np.integer]:
         """The rows that it may draw."""
         return np.delete(self.strata.members, self.strata.gone)
 
-    def drawable(self) -> NDArray[np.bool_]:
-        """For each pool row, whether it is one of the `members`."""
+    def member_mask(self, *, with_gone: bool = False) -> NDArray[np.bool_]:
+        """For each pool row, whether it is one of the `members`, or once was."""
         mask, members = scratch(self.pool_rows, bool), self.strata.members
         for span in blocks(len(members)):
             mask[members[span]] = True
-        mask[members[self.strata.gone]] = False
+        mask[members[self.strata.gone]] = with_gone
         return mask
+
+    def drawable(self) -> NDArray[np.bool_]:
+        """For each pool row, whether it is a member of a stratum that has a quota."""
+        mask, strata = self.member_mask(), self.strata
+        undrawn = ~strata.is_drawn & (strata.sizes > 0)
+        for start, size in zip(strata.starts[undrawn], strata.sizes[undrawn], strict=True):
+            for span in spans(start, start + size, CHUNK):
+                mask[strata.members[span]] = False
+        return mask
+
+    def check_files(self, *, wait: bool = False) -> None:
+        """Raise if the plan's files have proved damaged. A plan made from arrays has none."""
 
     def rate(self, row: int) -> float:
         """`rates()[row]`, without an array as long as the pool unless the plan is static."""

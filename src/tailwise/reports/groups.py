@@ -44,7 +44,7 @@ class Groups:
         if kind == "label" and not len(pool.lookup("classes")):
             return None
         parts = (np.asarray(getattr(view, kind).fill_null(-1)) for view in scan(pool))
-        own, drawable = gathered(parts, pool.rows, np.int32), plan.drawable()
+        own, drawable = gathered(parts, pool.rows, np.int32), plan.member_mask()
         own[plan.pool_rows :] = -1
         for span in blocks(plan.pool_rows):
             own[span][~drawable[span]] = -1

@@ -11,6 +11,7 @@ from tailwise.errors import TailwiseError, notice, require
 from tailwise.images.decode import SUFFIXES
 from tailwise.remote import Place, Remote, is_within
 from tailwise.sources import folders, img2dataset, splits, table_files, vector_files
+from tailwise.sources.folder_names import read_folders
 from tailwise.sources.further import printable
 from tailwise.sources.patterns import Pattern, expand
 from tailwise.sources.sample import split_suffix
@@ -22,11 +23,15 @@ TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 @dataclass(frozen=True)
 class Found:
-    """A source, by its real path. It is not `wanted` if its name puts it in another split."""
+    """A source, by its real path. It is not `wanted` if its name puts it in another split.
+
+    If it is `guarded`, copies of its pictures must stay out of the pool too.
+    """
 
     path: Place
     kind: str
     wanted: bool = True
+    guarded: bool = False
 
 
 def discover(
@@ -43,8 +48,7 @@ def discover(
             "written to. Name a folder outside it with --pool.",
         )
         require(
-            settings.split != splits.HELD_OUT
-            or not (path.is_dir() and splits.has_splits(list(folders.walk(path)))),
+            settings.split != splits.HELD_OUT or not (path.is_dir() and _has_both_splits(path)),
             f"{path} holds a train split too. Name the splits to exclude, as in {path}/test.",
         )
         for own, kind in _in_folder(path, settings) if path.is_dir() else [(path, _kind(path))]:
@@ -55,7 +59,18 @@ def discover(
     beside = {f"{stem}.parquet" for kind, stem in stems if kind != "table"}
     beside |= {f"{stem}{img2dataset.STATS}" for _, stem in stems}
     return _in_split(
-        {s: path for s, path in found.items() if str(path) not in beside}, settings.split
+        {s: path for s, path in found.items() if str(path) not in beside}, settings.wanted_split
+    )
+
+
+def _has_both_splits(folder: Place) -> bool:
+    inside = {name.rpartition("/")[0] for name in folders.walk(folder)}
+    found = {
+        meaning.split
+        for meaning in read_folders(inside, lambda _: False, lone_class=False).values()
+    }
+    return any(map(splits.is_held_out, found)) and splits.TRAIN in (
+        splits.named(s or "") for s in found
     )
 
 
@@ -129,17 +144,22 @@ def _in_split(found: dict[Found, Path], wanted: str) -> list[Found]:
         wanted == splits.HELD_OUT and "train" not in own.values()
     ):
         return list(found)
-    unread = {source: None for source in found if not splits.is_wanted(own[source], wanted)}
+    left_out = {source: None for source in found if not splits.is_wanted(own[source], wanted)}
     require(
-        len(unread) < len(found),
+        len(left_out) < len(found),
         f"The sources in {common} have no split {wanted}. Choose others with --split.",
     )
-    for source in list(unread)[:1]:
+    for source in list(left_out)[:1]:
         notice(
-            f"{len(unread):,} sources, such as {source.path}, are {splits.left_out(wanted)}: "
-            "unread. --split chooses others."
+            f"{len(left_out):,} sources, such as {source.path}, are {splits.left_out(wanted)}, and "
+            "stay out. --split chooses others."
         )
-    return [replace(source, wanted=source not in unread) for source in found]
+    return [
+        replace(
+            source, wanted=source not in left_out, guarded=splits.is_guarded(own[source], wanted)
+        )
+        for source in found
+    ]
 
 
 def outermost(found: list[Found], known: set[Place]) -> list[Found]:

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from tailwise.images.decode import SUFFIXES
 from tailwise.remote import Place, Remote
-from tailwise.sources import img2dataset, splits
+from tailwise.sources import img2dataset
 from tailwise.sources.further import printable
+from tailwise.sources.held_out import HeldOut
+from tailwise.sources.path_layout import FOLDER_NAMES, PathLayout
 from tailwise.sources.sample import (
     HIDDEN,
+    MAX_PICTURE_BYTES,
     MAX_SIDECAR_BYTES,
     Reading,
     Sample,
@@ -21,6 +24,7 @@ from tailwise.sources.sample import (
     field_names,
     locate_file,
     read_start,
+    roles_of_files,
     sidecar_suffixes,
     split_suffix,
     to_table,
@@ -86,24 +90,33 @@ def read(root: Place, context: Context) -> Reading:
             + " To use a table of captions, name it as the source." * bool(tables)
         )
 
-    in_splits = splits.has_splits(pictures)
+    folders = [name.rpartition("/")[0] for name in pictures]
+    layout = PathLayout(dict.fromkeys(folders), context, lone_class=True)
     originals = _originals(root, pictures) if isinstance(root, Path) else pictures
+    held_out: list[HeldOut] = []
 
     def sample(number: int) -> Sample:
-        folders = (name := pictures[number]).split("/")[in_splits:-1]
-        if in_splits and not splits.is_wanted(name.partition("/")[0], settings.split):
-            return Sample(printable(name), problem=splits.left_out(settings.split))
+        name, folder = pictures[number], folders[number]
+        if layout.is_guarded(folder):
+            with suppress(OSError):
+                held_out.append(HeldOut.of(read_start(f"{root}/{name}", MAX_PICTURE_BYTES)))
+        if problem := layout.problem(folder):
+            return Sample(printable(name), problem=problem)
         if originals[number] != name:
             return Sample(printable(name), problem="a link to another picture here")
         texts = sidecars.get(split_suffix(name)[0]) or sidecars.get(name, {})
-        return _sample(root, name, texts, folders[0] if folders else None, settings)
+        return _sample(root, name, texts, layout.label(folder), settings)
 
     samples = list(each_file(sample, range(len(pictures)), root))
     by_folder = any(s.label in s.key.split("/")[:-1] for s in samples)
     table = to_table(samples + img2dataset.failed(root))
-    seen = {split_suffix(name)[1] for name in pictures}.union(others, *sidecars.values())
-    context.require_fields([*seen, *field_names(table)])
-    return Reading(table, notices=notices, numbered=not by_folder)
+    read = {split_suffix(name)[1] for name in pictures}
+    read = read.union(*(sidecars[stem] for stem in sidecars.keys() & stems))
+    context.require_fields([*read.union(others), *field_names(table)])
+    roles = roles_of_files(read, table, settings) | {"splits": layout.described()}
+    if by_folder:
+        roles["classes"].append(FOLDER_NAMES)
+    return Reading(table, notices=notices, numbered=not by_folder, roles=roles, held_out=held_out)
 
 
 def _originals(root: Path, names: list[str]) -> list[str]:

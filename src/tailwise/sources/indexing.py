@@ -3,17 +3,18 @@
 import errno
 import gc
 import hashlib
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tailwise.remote import Place, Remote
-from tailwise.sources import folders, img2dataset, tables, tars, vector_files
+from tailwise.remote import Place, Remote, is_remote
+from tailwise.sources import folders, held_out, img2dataset, splits, tables, tars, vector_files
 from tailwise.sources.discovery import Found
 from tailwise.sources.sample import READ_SCHEMA, Reading, survey, to_table
-from tailwise.sources.settings import Context, Mistaken
+from tailwise.sources.settings import FIELDS, Context, Mistaken
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 FILE_READERS: dict[str, Callable[[Path, Context], Reading]] = {
@@ -64,7 +65,7 @@ def index(job: Job) -> Indexed | None:
         return Indexed(job, Reading(to_table([]), problem, mistaken=mistaken), readable=False)
 
     if not job.found.wanted:
-        return Indexed(job, Reading(to_table([])))
+        return _left_out(job)
     try:
         size, fingerprint = folders.survey(path) if kind == "folder" else survey(path)
         if fingerprint == job.fingerprint:
@@ -87,6 +88,22 @@ def index(job: Job) -> Indexed | None:
     telling = len(sound) and (sound["length"][0].as_py() or sound["captions"][0].as_py())
     contents = digest.hexdigest()[:32] if telling else ""
     return Indexed(job, reading, size, fingerprint if reading.settled else "", contents)
+
+
+def _left_out(job: Job) -> Indexed | None:
+    """A source of another split gives no samples. A test set's pictures are often not public."""
+    nothing = Reading(to_table([]))
+    if not job.found.guarded:
+        return Indexed(job, nothing)
+    settings = replace(job.context.settings, split=splits.ALL)
+    context = replace(job.context, settings=settings, typed=set(job.context.typed) - set(FIELDS))
+    whole = index(Job(replace(job.found, wanted=True), job.fingerprint, context))
+    if whole is None:
+        return None
+    root = whole.reading.root or str(job.found.path)
+    root = root if is_remote(root) else os.path.join(context.pool, root)
+    pictures = held_out.of_samples(whole.reading.samples, root)
+    return Indexed(job, replace(nothing, held_out=pictures), fingerprint=whole.fingerprint)
 
 
 def _read(path: Place, kind: str, context: Context) -> Reading:

@@ -13,6 +13,7 @@ from tailwise.errors import TailwiseError
 from tailwise.images.decode import UnreadablePicture
 from tailwise.remote import CONNECTIONS, Remote, is_remote
 from tailwise.sources.sample import stamp
+from tailwise.store.checksums import picture_checksum
 from tailwise.store.view import View
 from tailwise.tasks import prefetch, spans
 
@@ -28,7 +29,10 @@ class SourceError(TailwiseError):
 
 @dataclass(slots=True)
 class Picture:
-    """Where a picture lies. Calling it gives its bytes, which may have been `fetched` already."""
+    """Where a picture lies. Calling it gives its bytes, which may have been `fetched` already.
+
+    One that lies in the pool's own files has a `checksum` of all its bytes.
+    """
 
     source: str
     key: str
@@ -37,6 +41,7 @@ class Picture:
     length: int
     stamp: int
     problem: str | None
+    checksum: int = field(default=-1, kw_only=True)
     fetched: bytes | None = field(default=None, kw_only=True)
 
     @property
@@ -51,6 +56,11 @@ class Picture:
         if not self.is_there:
             raise UnreadablePicture(self.problem or "it has a vector and no picture")
         data, self.fetched = self._read(self.length, 0), None
+        if self.checksum >= 0 and picture_checksum(data) != self.checksum:
+            raise SourceError(
+                f"{self.key} in {self.path} is damaged, or its source has changed. Restore that "
+                "file from a copy, or delete it and add its source again."
+            )
         self._require(len(data), lambda count, at: data[at : at + count])
         return data
 
@@ -59,7 +69,9 @@ class Picture:
         return hashlib.sha256(self._read(self.length, 0) if self.is_there else b"").digest()
 
     def check(self) -> None:
-        """Raise what reading it would, at the cost of two small reads."""
+        """Raise what reading it would. Without a checksum, that costs two small reads."""
+        if self.checksum >= 0 and self.is_there:
+            self()
         self._require(self.length, self._read)
         self.fetched = None
 
@@ -112,7 +124,13 @@ def pictures_of(samples: pa.Table, roots: Roots) -> list[Picture]:
 
 def read_pictures(view: View, roots: Roots | None = None) -> list[Picture]:
     """For each row, a function that reads its picture. `roots` replaces the view's own."""
-    return pictures_of(view.samples, roots or view.pool.roots)
+    pictures = pictures_of(view.samples, roots or view.pool.roots)
+    if view.pool.column("picture_checksums").parts:
+        for picture, value in zip(
+            pictures, view.numbers("picture_checksums").tolist(), strict=True
+        ):
+            picture.checksum = value
+    return pictures
 
 
 def fetch(pictures: list[Picture]) -> list[Picture]:

@@ -4,13 +4,14 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from tailwise.images.decode import SUFFIXES
 from tailwise.remote import CONNECTIONS, Place, Remote, is_remote
 from tailwise.sources import further
 from tailwise.sources.further import printable
@@ -63,6 +64,10 @@ class Reading:
     `classes` lists names by their numbers, where the source does. `root` is where the pictures lie,
     if not in the source. It is not `settled` if it may change while its own file does not, and
     `mistaken` if other sources like it will fail too.
+
+    `roles` says what was taken as the pictures, captions, classes and splits. `held_out` stands for
+    the validation and test pictures that were left out. `keys_are_positions` if another sample may
+    get a sample's key when rows are deleted.
     """
 
     samples: pa.Table
@@ -73,6 +78,9 @@ class Reading:
     classes: list[str] = field(default_factory=list)
     root: str | None = None
     settled: bool = True
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    held_out: Sequence[tuple[int, int]] = ()
+    keys_are_positions: bool = False
 
 
 def to_table(samples: list[Sample]) -> pa.Table:
@@ -176,6 +184,21 @@ def describe(key: str, sidecars: Mapping[str, bytes], settings: ReadSettings) ->
     label = _first(texts, fields, settings.label_field, LABEL_FIELDS)
     label = printable(str(label)) if type(label) in (str, int) and label not in UNSET else None
     return Sample(key, captions=captions, label=label, record=fields)
+
+
+def roles_of_files(
+    suffixes: Iterable[str], samples: pa.Table, settings: ReadSettings
+) -> dict[str, list[str]]:
+    """Where `describe` finds captions and labels, given the suffixes that a source has."""
+    files = {suffix: f".{suffix}" for suffix in sorted(suffixes)}
+    fields = {name: f"the JSON field {name}" for name in field_names(samples)}
+    caption = _first(files, fields, settings.caption_field, CAPTION_FIELDS)
+    label = _first(files, fields, settings.label_field, LABEL_FIELDS)
+    return {
+        "pictures": [files[s] for s in files if s in SUFFIXES or s == settings.image_field],
+        "captions": [caption] if caption else [],
+        "classes": [label] if label else [],
+    }
 
 
 def _first(

@@ -1,7 +1,7 @@
 """Where the pictures of a table's rows lie: in files, inside it, or nowhere."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tailwise.remote import URL
 from tailwise.sources import parquet, paths, roles
+from tailwise.sources.held_out import HeldOut
 from tailwise.sources.sample import (
     MAX_PICTURE_BYTES,
     Sample,
@@ -32,15 +33,26 @@ ONLY_URLS = (
 
 
 class Located(NamedTuple):
-    """A sample for each row, and the column that they came from."""
+    """A sample for each row, and the column that they came from.
+
+    `held_out` stands for the guarded pictures inside the table, which are not copied.
+    """
 
     samples: pa.Table
     column: str | None
     root: str | None
     in_files: bool = False
+    held_out: Sequence[HeldOut] = ()
 
 
-def locate(path: Path, table: pa.Table, unwanted: NDArray[np.bool_], context: Context) -> Located:
+class LeftOut(NamedTuple):
+    """By a column `split`: the rows that stay out, and those whose copies must stay out too."""
+
+    unwanted: NDArray[np.bool_]
+    guarded: NDArray[np.bool_]
+
+
+def locate(path: Path, table: pa.Table, left_out: LeftOut, context: Context) -> Located:
     settings, names, inside = context.settings, table.column_names, None
     if path.suffix.lower() == ".parquet":
         with parquet.opened(path) as file:
@@ -49,9 +61,9 @@ def locate(path: Path, table: pa.Table, unwanted: NDArray[np.bool_], context: Co
     key = roles.column_for(names, settings.key_field, roles.KEYS)
     keys = roles.blank_as_null(roles.texts(table[key])) if key else None
     if inside:
-        unpacked = Unpacked(context.pool)
-        samples = _batched(_copied(path, inside, keys, unwanted, unpacked, context))
-        return Located(samples, inside, unpacked.finish())
+        unpacked, held_out = Unpacked(context.pool), list[HeldOut]()
+        samples = _batched(_copied(path, inside, keys, left_out, unpacked, held_out, context))
+        return Located(samples, inside, unpacked.finish(), held_out=held_out)
     if not len(table):
         raise OSError("it has no rows")
     column = roles.column_for(names, settings.image_field, roles.PICTURES)
@@ -122,14 +134,17 @@ def _copied(
     path: Path,
     column: str,
     keys: Values | None,
-    unwanted: NDArray[np.bool_],
+    left_out: LeftOut,
     unpacked: Unpacked,
+    held_out: list[HeldOut],
     context: Context,
 ) -> Iterator[Sample]:
     finder = paths.Finder(context.settings.images or context.folder or str(path.parent))
     for row, (data, file) in enumerate(parquet.pictures(path, column)):
         sample = Sample((keys and keys[row].as_py()) or file or str(row))
-        if unwanted[row : row + 1].any():
+        if left_out.unwanted[row : row + 1].any():
+            if data and left_out.guarded[row]:
+                held_out.append(HeldOut.of(data))
             yield sample
         elif data is not None:
             yield unpacked.add(data, sample)

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from tailwise.images.decode import SUFFIXES
-from tailwise.sources import img2dataset, splits, unpacking
+from tailwise.sources import held_out, img2dataset, unpacking
+from tailwise.sources.path_layout import sorted_by_keys
 from tailwise.sources.sample import (
     HIDDEN,
     MAX_SIDECAR_BYTES,
@@ -17,6 +18,7 @@ from tailwise.sources.sample import (
     describe,
     field_names,
     locate,
+    roles_of_files,
     sidecar_suffixes,
     split_suffix,
     to_table,
@@ -47,10 +49,8 @@ def read(path: Path, context: Context) -> Reading:
         if not (opener := unpacking.opener(file.read(512))):
             return _read(path, file.fileno(), context, None)
     with unpacking.decompressed(path, opener, context.pool) as file:
-        unpacked = unpacking.Unpacked(context.pool)
-        reading = _read(path, file.fileno(), context, unpacked)
-    notices = [*reading.notices, unpacking.NOTICE]
-    return replace(reading, root=unpacked.finish(), notices=notices)
+        reading = _read(path, file.fileno(), context, unpacking.Unpacked(context.pool))
+    return replace(reading, notices=[*reading.notices, unpacking.NOTICE])
 
 
 def _read(
@@ -69,8 +69,8 @@ def _read(
             s if s.problem else unpacked.add(os.pread(descriptor, s.length, s.offset), s)
             for s in samples
         ]
-    table = to_table(samples + img2dataset.failed(path))
-    table = splits.by_folder(table, path.name, context.settings.split)
+    root = unpacked.finish() if unpacked else None
+    table, guarded, by_keys = sorted_by_keys(to_table(samples + img2dataset.failed(path)), context)
 
     notices: list[str] = []
     problem = None
@@ -95,7 +95,18 @@ def _read(
             f"{path} repeats keys, such as {repeats[0]} ({len(repeats):,} in all). "
             "Each repeat is a sample of its own."
         )
-    return Reading(table, problem, notices)
+    return Reading(
+        table,
+        problem,
+        notices,
+        numbered="classes" not in by_keys,
+        root=root,
+        roles=roles_of_files(suffixes, table, context.settings) | by_keys,
+        held_out=held_out.of_samples(
+            table.filter(guarded), str(context.pool / root if root else path)
+        ),
+        keys_are_positions=bool(repeats),
+    )
 
 
 def _group(

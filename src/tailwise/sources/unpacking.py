@@ -58,7 +58,10 @@ class Unpacked:
             os.fchmod(file.fileno(), self._folder.stat().st_mode & 0o666)
             os.fsync(file.fileno())
         name = f"{self._digest.hexdigest()[:32]}.pictures"
-        os.replace(self._file.name, self._folder / name)
+        if (self._folder / name).exists():  # it stays, since pictures in it may have been erased
+            os.unlink(self._file.name)
+        else:
+            os.replace(self._file.name, self._folder / name)
         sync_folder(self._folder)
         return f"{UNPACKED}/{name}"
 

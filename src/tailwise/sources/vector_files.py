@@ -169,4 +169,5 @@ def read(path: Path, context: Context) -> Reading:
     (file,) = find(str(path), context.array)
     keys = file.names(None)["key"] if file.listing else None
     samples = table_pictures.bare(keys, len(keys) if keys else file.image.shape()[0])
-    return Reading(samples.set_column(1, "occurrence", tables.occurrences(samples["key"])))
+    samples = samples.set_column(1, "occurrence", repeats := tables.occurrences(samples["key"]))
+    return Reading(samples, keys_are_positions=tables.are_positions(samples["key"], repeats))

@@ -11,6 +11,7 @@ from tailwise.models.settings import EmbedSettings
 from tailwise.progress import progress
 from tailwise.sources.discovery import Found
 from tailwise.sources.indexing import Indexed, Job, index
+from tailwise.stages.held_out import drop_copies
 from tailwise.stages.ledger import Ledger
 from tailwise.store.writer import Writer
 from tailwise.tasks import Map, process_map
@@ -52,10 +53,14 @@ def add(
                 if ledger.waiting_rows >= COMMIT_ROWS:
                     ledger.commit()
         else:
-            _enter_sample(ledger, read([jobs[i] for i in _spread(len(jobs))]), limit)
+            wanted = [job for job in jobs if job.found.wanted]
+            _enter_sample(ledger, read([wanted[i] for i in _spread(len(wanted))]), limit)
+            for indexed in read(jobs[len(wanted) :]):
+                ledger.enter(indexed)
     if drop_missing:
         ledger.note_missing()
     ledger.commit()
+    drop_copies(writer)
 
 
 def _spread(count: int) -> NDArray[np.int64]:

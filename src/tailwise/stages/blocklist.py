@@ -1,8 +1,9 @@
 """What was withdrawn, kept as digests, so that it is known again and cannot be read."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,14 +17,18 @@ from tailwise.remote import place
 from tailwise.sources.picture_bytes import Picture, Roots, SourceError, pictures_of
 from tailwise.store import fields, uids
 from tailwise.store.files import STREAM, UNPACKED
+from tailwise.store.manifest import Column
+from tailwise.store.schemas import SCHEMAS
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import overlaid
 from tailwise.store.stored import Mask, mask
 from tailwise.store.view import WITHDRAWN
+from tailwise.store.writer import Writer
 
 # Further fields that stand for a picture, also when it is downloaded again at another size.
 NAMING_FIELDS = ("uid", "url", "image_url", "sha256", "md5")
 BATCH = 2**16
+POSITIONS = "keys_are_positions"  # in a source's layout
 
 
 def digest(*words: object) -> bytes:
@@ -36,29 +41,66 @@ class Blocklist:
     def __init__(self, pool: Snapshot) -> None:
         self._own_folders = {str(pool.root / name) for name in (STREAM, UNPACKED)}
         self.digests: set[bytes] = set(pool.table("blocked")["digest"].to_pylist())
+        layouts = pool.lookup("sources")["layout"].to_pylist()
+        self.positional_sources = {
+            number for number, text in enumerate(layouts) if text and json.loads(text)[POSITIONS]
+        }
 
     def enlist(self, samples: pa.Table, pictures: list[Picture]) -> None:
-        for names in _names(samples):
+        for names in self._identities(samples), *_names(samples):
             self.digests.update(filter(None, names))
         for picture in (picture for picture in pictures if picture.length):
             self.digests.add(digest("stamp", picture.length, picture.stamp))
             self.digests.add(_content(picture))
 
     def matches(self, samples: pa.Table, roots: Roots) -> Mask:
-        """A picture is read only if its length and stamp are those of a withdrawn one."""
+        """A picture is read only if its length and stamp are those of a withdrawn one.
+
+        Where either of the two could not be read, as after its source has changed, those decide.
+        """
         found = np.zeros(len(samples), bool)
         for start in range(0, len(samples) if self.digests else 0, BATCH):
             some, own = samples[start : start + BATCH], found[start : start + BATCH]
             marks = some.select(["length", "stamp"]).to_pydict().values()
             own |= [digest("source", n) in self.digests for n in some["source"].to_pylist()]
-            for names in _names(some):
+            for names in self._identities(some), _keys_without_pictures(some), *_names(some):
                 own |= [name in self.digests for name in names]
             for i, mark in enumerate(zip(*marks, strict=True)):
                 if not own[i] and digest("stamp", *mark) in self.digests:
                     (picture,) = pictures_of(some[i : i + 1], roots)
-                    known = {_content(picture), digest("unread", *mark)}
-                    own[i] = not known.isdisjoint(self.digests)
+                    content, unread = _content(picture), digest("unread", *mark)
+                    own[i] = content == unread or not self.digests.isdisjoint({content, unread})
         return found
+
+    def _identities(self, samples: pa.Table) -> list[bytes | None]:
+        """A key that is a position passes to another sample when rows are deleted from a table."""
+        columns = samples.select(["source", "key", "occurrence", "length", "captions"])
+        identities: list[bytes | None] = []
+        for source, key, repeat, length, captions in zip(
+            *columns.to_pydict().values(), strict=True
+        ):
+            if source not in self.positional_sources:
+                identities.append(digest("key", source, key, repeat))
+            else:  # a picture is known by its bytes
+                identities.append(None if length else digest("row", source, key, captions))
+        return identities
+
+    def follow_move(self, sources: list[str], moved: Callable[[str], str | None]) -> None:
+        """Block the new places of the withdrawn folders above these sources."""
+        for source in sources:
+            is_inside = False
+            for folder in reversed(place(source).parents):
+                is_inside |= digest("folder", folder) in self.digests
+                if is_inside and (new := moved(str(folder))) != str(folder):
+                    self.digests.add(digest("folder", new))
+                    break
+
+    def column(self, writer: Writer, withdrawn: int = 0) -> Column:
+        """The pool's column `blocked`, with the new digests, and `withdrawn` more rows."""
+        column = writer.now.column("blocked")
+        if new := sorted(self.digests - Blocklist(writer.now).digests):
+            column = writer.appended("blocked", pa.table([new], schema=SCHEMAS["blocked"]))
+        return replace(column, made_by={"rows": writer.now.withdrawals + withdrawn})
 
     def applied(self, samples: pa.Table, path: str, root: str) -> pa.Table:
         """A source's samples as they may enter the pool."""
@@ -89,10 +131,14 @@ def erased(samples: pa.Table, rows: NDArray[np.int64]) -> pa.Table:
     return overlaid(samples, rows, some)
 
 
+def _keys_without_pictures(samples: pa.Table) -> list[bytes | None]:
+    """Format 1 knew a withdrawn row without a picture by its key alone, even by a position."""
+    columns = samples.select(["length", "source", "key", "occurrence"]).to_pydict().values()
+    return [None if length else digest("key", *key) for length, *key in zip(*columns, strict=True)]
+
+
 def _names(samples: pa.Table) -> Iterator[list[bytes | None]]:
-    """For each way to name a sample, a digest for each sample."""
-    identities = samples.select(["source", "key", "occurrence"]).to_pydict().values()
-    yield [digest("key", *identity) for identity in zip(*identities, strict=True)]
+    """For each field that names a picture, a digest for each sample."""
     for name in fields.types_in([samples]).keys() & NAMING_FIELDS:
         values = fields.merged(samples, name, pa.large_string())
         # A uid such as 17 means nothing outside its own data set.

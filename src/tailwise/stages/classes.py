@@ -7,6 +7,9 @@ from tailwise.errors import notice
 from tailwise.store.schemas import SCHEMAS
 
 MAX_DIGITS = 7
+# Plans and classifiers have an entry for each label up to the highest. So numbers that are far
+# above the count of classes, as product codes are, are names like any other.
+ALWAYS_A_LABEL_BELOW, MOST_LABELS_PER_CLASS = 2**16, 256
 
 
 class Classes:
@@ -25,6 +28,9 @@ class Classes:
         distinct = pc.unique(names.drop_null())
         new = sorted({*distinct.to_pylist(), *listed} - self._labels.keys())
         own = {n: int(n) for n in new if numbered and n.isdecimal() and len(n) <= MAX_DIGITS}
+        room = ALWAYS_A_LABEL_BELOW + MOST_LABELS_PER_CLASS * (len(self._labels) + len(new))
+        if max(own.values(), default=0) >= room:
+            own = {}
         own |= {name: label for label, name in enumerate(listed) if name not in self._labels}
         clashes = []
         for name, label in own.items():

@@ -24,6 +24,12 @@ def is_finished(pool: Snapshot) -> bool:
     return bool(pool.column("cluster").made_by.get("finished"))
 
 
+def fit_of(pool: Snapshot) -> str | None:
+    """What tells one numbering of the clusters from another. Growth keeps it."""
+    fit: str | None = pool.column("cluster").made_by.get("fit_id")
+    return fit
+
+
 def is_refit_due(pool: Snapshot) -> bool:
     """Whether more samples have joined the clusters than they were fitted for."""
     made_by = pool.column("cluster").made_by

@@ -8,6 +8,7 @@ import numpy as np
 from tailwise.errors import notice
 from tailwise.plans.grouping import sizes_of
 from tailwise.progress import progress
+from tailwise.store.checksums import checksum_in
 from tailwise.store.manifest import Column
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.texts import Texts
@@ -49,7 +50,7 @@ class ClusterFit:
         about = {"k": fit.k, "samples": len(rows), "fitted_on": fit.fitted_on}
         about |= {"centred": fit.centre is not None, "clusters": len(fit.centroids)}
         files = self.writer.saved("cluster", {n: a for n, a in arrays.items() if a is not None})
-        made_by = facts | {"fit": about, "joined": 0}
+        made_by = facts | {"fit": about, "fit_id": checksum_in(files["centroids"]), "joined": 0}
         self.writer.commit({"cluster": Column(made_by=made_by, files=files)})
 
     def grow(self, rows: Ints, settings: ClusterSettings, facts: dict[str, Any]) -> None:

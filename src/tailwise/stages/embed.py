@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # A part is what a killed run can lose: seconds of work on either kind of device.
 CPU_PART_ROWS, GPU_PART_ROWS = 64, 65_536
+FEWEST_GPU_PARTS, SMALLEST_GPU_PART_ROWS = 64, 1024
 
 # By the column that records an encoder: its options, and the columns that go with its vectors.
 OPTIONS = {"image": "--encoder, --embed-size and --embeddings", "fits": "--pair-encoder"}
@@ -84,14 +85,21 @@ def embed(
     edges = sorted(
         {pool.rows, *(pool.column(name).rows for name in ["image", "fits"][: 1 + bool(pair)])}
     )
-    size = (
-        CPU_PART_ROWS if encoder.device.type == "cpu" and not models.gpu_workers else GPU_PART_ROWS
-    )
+    size = CPU_PART_ROWS if encoder.device.type == "cpu" else GPU_PART_ROWS
+    if models.gpu_workers:
+        size = part_rows_for_gpu_workers(pool.rows - edges[0])
+    # A Ray worker has threads of its own, whose locks a forked process would inherit.
+    task = EmbedTask(pool, models, "spawn" if models.gpu_workers else "fork")
     wanted = [span for start, stop in pairwise(edges) for span in spans(start, stop, size)]
     with writer.lending(), progress("Embedding", pool.rows, "samples", edges[0]) as advance:
-        for span, parts in zip(wanted, run(EmbedTask(pool, models), wanted), strict=True):
+        for span, parts in zip(wanted, run(task, wanted), strict=True):
             writer.commit({name: writer.extended(name, part) for name, part in parts.items()})
             advance(span.stop - span.start)
+
+
+def part_rows_for_gpu_workers(rows: int) -> int:
+    """Even a short run has parts for many GPUs, and shows its progress."""
+    return min(max(rows // FEWEST_GPU_PARTS, SMALLEST_GPU_PART_ROWS), GPU_PART_ROWS)
 
 
 def _revision(pool: Snapshot, column: str, encoder: str) -> str | None:

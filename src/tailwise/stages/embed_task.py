@@ -1,27 +1,23 @@
 """Embedding one part of a pool. Each core takes its own batches, or decodes them for a GPU."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader
 
 from tailwise.devices import one_core_per_thread
-from tailwise.errors import TailwiseError, require
-from tailwise.images.decode import UnreadablePicture
-from tailwise.images.framing import Framing, framed
+from tailwise.errors import require
 from tailwise.models.loaded import Models
 from tailwise.models.pairs import PairEncoder
 from tailwise.models.settings import EmbedSettings
 from tailwise.models.vision import VisionEncoder
-from tailwise.sources.picture_bytes import Picture, fetch, read_pictures
+from tailwise.sources.picture_bytes import fetch, read_pictures
 from tailwise.stages.copies import Copies
+from tailwise.stages.decoding import Batch, Decoder, DecodingProcesses, Frames
 from tailwise.store.files import write_part
 from tailwise.store.manifest import Part
 from tailwise.store.schemas import SCHEMAS
@@ -34,8 +30,6 @@ PROCESSES_FROM_BATCHES = 8
 
 Halves = NDArray[np.float16]
 Problems = list[str | None]
-# A batch for each encoder, why some pictures are not in it, and a fault that stops the run.
-Frames = tuple[list[torch.Tensor], dict[int, str], TailwiseError | None]
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,8 @@ class EmbedTask:
 
     pool: Snapshot
     models: Models
-    _copies: dict[tuple[str, ...], Copies] = field(default_factory=dict)  # by the encoders
+    start_method: str  # of the processes that decode for a GPU
+    _encodings: dict[tuple[str, ...], "Encoding"] = field(default_factory=dict)  # by the encoders
 
     def __call__(self, span: slice) -> dict[str, Part]:
         """Write the part's vectors, zero for a dropped row, and its pictures' problems."""
@@ -66,8 +61,8 @@ class EmbedTask:
             values["pair_image"] = self.pool.array("image")[span]
             problems: Problems = [None] * len(view.rows)
         else:
-            copies = self._copies.setdefault(tuple(encoders), Copies())
-            vectors, problems = _encode(view, list(encoders.values()), copies)
+            encoding = Encoding(list(encoders.values()), self.start_method)
+            vectors, problems = _encode(view, self._encodings.setdefault(tuple(encoders), encoding))
             values |= zip(encoders, vectors, strict=True)
         if span.start >= image.rows:
             values.setdefault("image", values.get("pair_image"))
@@ -90,21 +85,38 @@ def score_captions(
     return texts, np.einsum("ij,ij->i", pictures, texts, dtype=np.float32)
 
 
-def _encode(
-    view: View, encoders: list[VisionEncoder], copies: Copies
-) -> tuple[list[Halves], Problems]:
+class Encoding:
+    """Some encoders, and what lasts from one of their parts to the next."""
+
+    def __init__(self, encoders: list[VisionEncoder], start_method: str) -> None:
+        self.encoders, self.copies = encoders, Copies()
+        self.decoder = Decoder([encoder.framing for encoder in encoders])
+        self._start_method = start_method
+        self._processes: DecodingProcesses | None = None
+
+    def decoded_ahead(self, batches: list[Batch], cores: int) -> Iterable[Frames]:
+        if self.encoders[0].device.type != "cuda" or len(batches) < PROCESSES_FROM_BATCHES:
+            return prefetch(self.decoder.__getitem__, batches, cores, ahead=cores)
+        if not self._processes:
+            count = min(cores, MOST_PROCESSES)
+            self._processes = DecodingProcesses(self.decoder, count, self._start_method)
+        return self._processes(batches)
+
+
+def _encode(view: View, encoding: Encoding) -> tuple[list[Halves], Problems]:
+    encoders, copies = encoding.encoders, encoding.copies
     wanted = np.flatnonzero(
         pc.coalesce(view.source_problem, view.picture_problem).is_null()
     ).tolist()
     readers = read_pictures(view)
     known = pc.coalesce(view.picture_problem, pc.if_else(view.missing, SOURCE_MISSING, None))
     problems: Problems = known.to_pylist()
-    frames = partial(_frames, readers, [encoder.framing for encoder in encoders])
     device = encoders[0].device
     if device.type == "cpu":
         fetch([readers[i] for i in wanted])  # its batches are too small to merge reads
         wanted = copies.unseen({i: readers[i] for i in wanted})
-    batches = [wanted[span] for span in spans(0, len(wanted), BATCH[device.type])]
+    places = (wanted[span] for span in spans(0, len(wanted), BATCH[device.type]))
+    batches = [{place: readers[place] for place in some} for some in places]
 
     def encoded(decoded: Frames) -> Frames:
         torch.init_num_threads()
@@ -114,9 +126,9 @@ def _encode(
     results: list[list[torch.Tensor]] = [[] for _ in encoders]
     with one_core_per_thread() as cores:
         if device.type == "cpu":
-            done = prefetch(lambda which: encoded(frames(which)), batches, cores, ahead=2 * cores)
+            done = prefetch(lambda own: encoded(encoding.decoder[own]), batches, cores, 2 * cores)
         else:
-            done = map(encoded, _ahead(frames, batches, device, cores))
+            done = map(encoded, encoding.decoded_ahead(batches, cores))
         for found, unread, fault in done:
             if fault:
                 raise fault
@@ -133,35 +145,6 @@ def _encode(
     if device.type == "cpu":
         copies.complete(vectors, problems)
     return vectors, problems
-
-
-def _frames(readers: list[Picture], framings: list[Framing], which: list[int]) -> Frames:
-    frames, unread = [], {}
-    try:
-        for i, read in zip(which, fetch([readers[i] for i in which]), strict=True):
-            try:
-                frames.append(framed(read(), framings))
-            except UnreadablePicture as error:
-                unread[i] = str(error)
-    except TailwiseError as error:  # raised in a worker, it would come with a traceback
-        return [], {}, error
-    return [torch.from_numpy(np.stack(own)) for own in zip(*frames, strict=True)], unread, None
-
-
-def _ahead(
-    frames: Callable[[list[int]], Frames], batches: Any, device: torch.device, cores: int
-) -> Iterable[Frames]:
-    """Threads decode some 2,000 pictures a second between them, too few for a GPU."""
-    if device.type != "cuda" or len(batches) < PROCESSES_FROM_BATCHES:
-        return prefetch(frames, batches, cores, ahead=cores)
-    return DataLoader(
-        batches,
-        batch_size=None,
-        collate_fn=frames,
-        num_workers=min(cores, MOST_PROCESSES),
-        pin_memory=True,
-        multiprocessing_context="fork",
-    )
 
 
 def _fit(

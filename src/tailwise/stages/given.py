@@ -67,9 +67,7 @@ def join(writer: Writer, settings: EmbedSettings, *, rebuild: bool, same_model: 
         columns |= dict.fromkeys(embed.FOLLOWERS["fits"], Column()) | {
             "fits": Column(made_by=texts)
         }
-    after = Snapshot(pool.root, replace(pool.manifest, columns=pool.manifest.columns | columns))
-
-    rows, entries = match(after, given, same_model)
+    rows, entries = match(pool.with_columns(columns), given, same_model)
     writer.commit(columns)
     _store(writer, given, rows, entries)
     sources = pc.unique(View(pool, rows[entries >= 0]).samples["source"]).to_pylist()

@@ -13,18 +13,22 @@ from numpy.typing import NDArray
 from tailwise.errors import TailwiseError, counted, notice
 from tailwise.models.settings import EmbedSettings
 from tailwise.remote import is_within, place
+from tailwise.sources import splits
 from tailwise.sources.discovery import Found, outermost
 from tailwise.sources.indexing import Indexed, Job, index
 from tailwise.sources.sample import Reading, to_table
 from tailwise.sources.settings import FIELDS, Context, ReadSettings
-from tailwise.stages.blocklist import Blocklist
+from tailwise.stages.blocklist import NAMING_FIELDS, POSITIONS, Blocklist
 from tailwise.stages.classes import Classes
+from tailwise.stages.own_pictures import with_checksums
 from tailwise.store import fields
 from tailwise.store.files import STREAM, write_table
 from tailwise.store.schemas import MISSING, SCHEMAS
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.view import SOURCE_MISSING, View
 from tailwise.store.writer import Writer
+
+ROLES = ("pictures", "captions", "classes", "splits")
 
 
 @dataclass(kw_only=True)
@@ -41,6 +45,7 @@ class Source:
     sampled: bool = False
     problem: str | None = None
     ranges: list[list[int]] = field(default_factory=list)
+    layout: str | None = None
 
     @property
     def place(self) -> str:
@@ -61,6 +66,20 @@ def is_in_order(pool: Snapshot) -> bool:
     return bool(pool.column("samples").made_by.get("in order", True))
 
 
+def roles(pool: Snapshot) -> dict[str, list[str]]:
+    """What was taken as the pictures, captions, classes and splits, over all the sources."""
+    found: dict[str, dict[str, None]] = {role: {} for role in ROLES}
+    sources = pool.lookup("sources")
+    for layout in pc.unique(sources["layout"].drop_null()).to_pylist():
+        for role, names in json.loads(layout)["roles"].items():
+            found[role] |= dict.fromkeys(names)
+    if left_out := set(pool.lookup("held_out")["path"].to_pylist()) - set(
+        sources["path"].filter(pc.not_equal(sources["contents"], "")).to_pylist()
+    ):
+        found["splits"][f"{counted(len(left_out), 'held-out sources')} (left out)"] = None
+    return {role: list(names) for role, names in found.items()}
+
+
 class Ledger:
     """Collects new rows, and commits them together with the sources that they came from."""
 
@@ -75,18 +94,31 @@ class Ledger:
         self._read_again: list[tuple[NDArray[np.int64], pa.Table]] = []  # rows, and their fields
         self._in_order = is_in_order(writer.now)
         self._blocklist = Blocklist(writer.now)
+        self._held_out = {row["path"]: row for row in writer.now.lookup("held_out").to_pylist()}
+        self._held_out_changed, self._is_one_source = False, False
+        self._field_names = set(fields.types(writer.now))
         self._settings, self._vectors = recorded(writer.now), EmbedSettings()
         self._changed = False
         self.waiting_rows = 0
 
     def jobs(self, found: list[Found], typed: dict[str, Any], vectors: EmbedSettings) -> list[Job]:
         """What to read: the sources named, and any that were missing and are back."""
-        held = {source.path for source in self._sources if source.ranges and "split" in typed}
-        found = [source for source in found if source.wanted or str(source.path) in held]
+        with_rows = {source.path for source in self._sources if source.ranges}
+        # Rows of another split leave the pool only when the user has just chosen the split.
+        left_out = [
+            source
+            for source in found
+            if not source.wanted
+            and ("split" in typed if str(source.path) in with_rows else source.guarded)
+        ]
+        self._is_one_source = len(found) == 1
+        found = [source for source in found if source.wanted]
         folders = {place(s.path) for s in self._sources if s.kind == "folder" and s.ranges}
         lost = [s for s in self._sources if s.problem == MISSING and s.kind != STREAM]
         back = dict.fromkeys(source.found for source in lost if self._is_there(source))
-        wanted = dict.fromkeys([*outermost(found, {f for f in folders if f.exists()}), *back])
+        wanted = dict.fromkeys(
+            [*outermost(found, {f for f in folders if f.exists()}), *back, *left_out]
+        )
         self._settings, self._vectors = replace(self._settings, **typed), vectors
         unnamed = back.keys() - set(found)
         jobs = [self._job(source, {} if source in unnamed else typed) for source in wanted]
@@ -96,21 +128,26 @@ class Ledger:
 
     def _job(self, found: Found, typed: dict[str, Any]) -> Job:
         """A known source is read as before, and a new one as the pool's last were."""
+        last_names = f"{found.path.parent.name}/{found.path.name}"
         context = Context(
             settings=self._settings,
             typed=list(typed),
             bare=bool(self._vectors.embeddings),
             array=self._vectors.embeddings_array,
             pool=self._writer.root,
+            stands_alone=self._is_one_source or splits.is_held_out(splits.of_file(last_names)),
         )
         if (number := self._by_path.get(str(found.path))) is None:
-            return Job(found, None, context)
+            known = {} if found.wanted else self._held_out.get(str(found.path), {})
+            return Job(found, known.get("fingerprint"), context)
         source = self._sources[number]
         before = ReadSettings(**json.loads(source.settings)) if source.ranges else self._settings
         context = replace(context, settings=replace(before, **typed), root=source.root)
         whole = (
             found.wanted and context.settings == before and not (source.sampled or source.problem)
         )
+        # Format 1 recorded no layout, and may have missed splits. Its sources are read once more.
+        whole &= source.layout is not None and self._is_there(source)
         return Job(found, source.fingerprint if whole else None, context)
 
     def _is_there(self, source: Source) -> bool:
@@ -120,6 +157,12 @@ class Ledger:
 
     def enter(self, indexed: Indexed, chosen: NDArray[np.bool_] | None = None) -> None:
         """Take in what is new in a source: all of it, or what is `chosen`."""
+        if indexed.readable:
+            self._note_held_out(indexed)
+        if not indexed.job.found.wanted:
+            if str(indexed.job.found.path) not in self._by_path:
+                return
+            indexed = replace(indexed, fingerprint="")
         number, indexed = self._identify(indexed)
         source, reading = self._sources[number], indexed.reading
         for message in reading.notices:
@@ -132,10 +175,21 @@ class Ledger:
             source.size, source.fingerprint = indexed.size, indexed.fingerprint
             source.contents, source.root = indexed.contents, reading.root or source.root
             source.settings = json.dumps(asdict(indexed.job.context.settings))
+            layout = {"roles": reading.roles, POSITIONS: reading.keys_are_positions}
+            source.layout = json.dumps(layout)
             self._note_overlap(source, before)
             self._by_contents[source.contents] = number
             self._take(number, reading, chosen)
         self._changed |= source != before
+
+    def _note_held_out(self, indexed: Indexed) -> None:
+        path, pictures = str(indexed.job.found.path), sorted(indexed.reading.held_out)
+        before = self._held_out.pop(path, None)
+        if pictures:
+            stamps, checksums = map(list, zip(*pictures, strict=True))
+            record = {"path": path, "fingerprint": indexed.fingerprint}
+            self._held_out[path] = record | {"stamps": stamps, "checksums": checksums}
+        self._held_out_changed |= self._held_out.get(path) != before
 
     def _note_overlap(self, source: Source, before: Source) -> None:
         if source.root and source.root != before.root:
@@ -169,6 +223,8 @@ class Ledger:
             problem = f"holds the same samples as {twin.path}, so it is not added again"
             return number, replace(indexed, reading=Reading(to_table([]), problem), contents="")
         notice(f"{twin.path} has moved to {path}.")
+        if now.contents == "" and self._held_out.pop(twin.path, None):
+            self._held_out_changed = True
         own.path, twin.path = twin.path, own.path
         self._by_path |= {own.path: number, twin.path: other}
         self._changed = True
@@ -183,7 +239,12 @@ class Ledger:
         samples = samples.set_column(samples.schema.get_field_index("label"), "label", labels)
         samples = samples.add_column(0, "source", pa.array(np.full(len(samples), number, np.int32)))
         source = self._sources[number]
-        return self._blocklist.applied(samples, source.path, self._writer.now.place(source.place))
+        if reading.keys_are_positions:
+            self._blocklist.positional_sources.add(number)
+        samples = self._blocklist.applied(
+            samples, source.path, self._writer.now.place(source.place)
+        )
+        return fields.bounded(samples, self._field_names, NAMING_FIELDS)
 
     def _take(self, number: int, reading: Reading, chosen: NDArray[np.bool_] | None) -> None:
         source, samples = self._sources[number], self._numbered(number, reading)
@@ -241,7 +302,7 @@ class Ledger:
             source.problem, source.sampled = MISSING, False
 
     def commit(self) -> None:
-        if not (self._changed or self._retired):
+        if not (self._changed or self._retired or self._held_out_changed):
             return
         writer, columns = self._writer, {}
         self._refresh_fields()
@@ -257,12 +318,17 @@ class Ledger:
                 columns[name] = writer.appended(name, rows)
         sources = pa.Table.from_pylist([vars(s) for s in self._sources], SCHEMAS["sources"])
         lookups = {"sources": sources, "classes": self._classes.table()}
+        if self._held_out_changed:
+            lookups["held_out"] = pa.Table.from_pylist(
+                [*self._held_out.values()], SCHEMAS["held_out"]
+            )
         files = {name: write_table(writer.root, name, table) for name, table in lookups.items()}
         made_by = {"settings": asdict(self._settings), "in order": self._in_order}
-        writer.commit(
-            columns | {"samples": replace(columns["samples"], files=files, made_by=made_by)}
-        )
-        self._samples, self._retired, self.waiting_rows, self._changed = [], [], 0, False
+        samples = columns["samples"]
+        columns["samples"] = replace(samples, files=samples.files | files, made_by=made_by)
+        writer.commit(columns | with_checksums(writer, writer.now.with_columns(columns)))
+        self._samples, self._retired, self.waiting_rows = [], [], 0
+        self._changed = self._held_out_changed = False
 
     def _refresh_fields(self) -> None:
         """A sample whose JSON alone has changed keeps its row and its vectors."""

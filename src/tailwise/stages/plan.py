@@ -1,6 +1,7 @@
 """Plan: sort the rows into strata by one method, and save the result as a new version."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.errors import counted, notice, require
+from tailwise.errors import TailwiseError, counted, notice, require
 from tailwise.filters import choice, subset
 from tailwise.mapped import blocks, scratch
 from tailwise.plans import selections
@@ -18,18 +19,21 @@ from tailwise.plans.settings import BY_CLUSTER, BY_GAIN, SELECTIONS, PlanSetting
 from tailwise.plans.traits import Scored, Traits
 from tailwise.remote import is_remote
 from tailwise.stages import cluster, score
+from tailwise.stages.held_out import drop_copies
 from tailwise.stages.pieces import with_pieces
+from tailwise.store.checksums import DamagedFile
 from tailwise.store.gains import gain
-from tailwise.store.plans import SavedPlan, write_version
+from tailwise.store.plans import DamagedPlan, SavedPlan
 from tailwise.store.selecting import mask_where
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import floats
+from tailwise.store.versions import find_version, write_version
 from tailwise.store.view import View, scan
+from tailwise.store.withheld import verdicts_key
 from tailwise.store.writer import Writer
 from tailwise.vectors.settings import PUBLISHED_MERGE
 
 DEFAULT = "default"
-FILTERED_BY = {"fields": "", "cluster": "cluster", "gains": "gain|duplicate_of"}
 
 # What to tell the user about rows that a method cannot place.
 UNFINISHED = "no cluster or no gain yet; `tailwise curate` gives them one"
@@ -52,21 +56,48 @@ def check_name(name: str) -> None:
 
 def recorded(pool: Snapshot, name: str) -> PlanSettings:
     """The settings of the newest version of `name`, or else of the default plan."""
-    known = [n for n in (name, DEFAULT) if n in pool.manifest.plans]
-    return _asked(SavedPlan(pool, known[0])) if known else PlanSettings()
+    return PlanSettings(**_newest_facts(pool, name).get("asked", {}))
 
 
-def _asked(plan: SavedPlan) -> PlanSettings:
-    return PlanSettings(**plan.facts["asked"])
+def _newest_facts(pool: Snapshot, name: str) -> dict[str, Any]:
+    for known in (known for known in (name, DEFAULT) if known in pool.manifest.plans):
+        version, file = find_version(pool, known)
+        try:
+            return dict(pool.file(file)["facts"])
+        except DamagedFile as damage:
+            if known == name:  # going on would silently lose its filters
+                raise DamagedPlan.of(version, damage) from damage
+            notice(f"{version} is damaged, so the plan {name} does not start from its settings.")
+    return {}
 
 
-def filtered_by(settings: PlanSettings) -> list[str]:
-    """The stored columns that its filters may read."""
-    words = f"{settings.where} {settings.top}".lower()
-    return [column for column, pattern in FILTERED_BY.items() if re.search(pattern, words)]
+def require_same_clusters(
+    pool: Snapshot, name: str, settings: PlanSettings, at_start: Snapshot
+) -> None:
+    """Each fit numbers the clusters anew, so a filter on them would pick other samples.
+
+    A filter that the last version had speaks of that version's clusters. A new one speaks of those
+    that the user could see `at_start` of this run.
+    """
+    facts = _newest_facts(pool, name)
+    for option, alone in (
+        ("where", PlanSettings(where=settings.where)),
+        ("top", PlanSettings(top=settings.top)),
+    ):
+        if (text := getattr(alone, option)) == facts.get("asked", {}).get(option):
+            meant = facts.get("cluster_fit")
+        else:
+            meant = cluster.fit_of(at_start if cluster.is_finished(at_start) else pool)
+        if meant != cluster.fit_of(pool) and "cluster" in choice.columns_read(pool, alone):
+            raise TailwiseError(
+                f"The clusters have been fitted anew, so the numbers in --{option} {text!r} now "
+                "mean other samples. Find the new numbers with `tailwise explain KEY`, and give "
+                f"`tailwise plan` a new --{option}, or none. Earlier versions stay as they are."
+            )
 
 
 def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
+    drop_copies(writer)  # in case `add` was stopped before it got there
     pool, by_gain = writer.now, asked.method in BY_GAIN
     require(pool.rows, f"{pool.root} has no samples. Add some with `tailwise add SOURCE`.")
     settings = replace(asked, method=_best_method(pool)) if asked.method == "auto" else asked
@@ -86,13 +117,14 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     listing = settings.subset and subset.digest(settings.subset)
     # Other gains make a better plan of concepts, but do not outdate the last one.
     weighed = [p.file for p in pool.column("gains").parts if settings.method == "concepts"]
-    if name in pool.manifest.plans:
-        newest = SavedPlan(pool, name)
-        same = _asked(newest) == asked and newest.facts.get("subset") == listing
-        same &= newest.facts.get("traits_from", []) == weighed
-        same &= (newest.settings.order == "shards") == (settings.order == "shards")
-        if same and is_current(pool, newest):
-            return
+    with suppress(DamagedPlan):  # a new version takes its place
+        if name in pool.manifest.plans:
+            newest = SavedPlan(pool, name)
+            same = recorded(pool, name) == asked and newest.facts.get("subset") == listing
+            same &= newest.facts.get("traits_from", []) == weighed
+            same &= (newest.settings.order == "shards") == (settings.order == "shards")
+            if same and is_current(pool, newest):
+                return
     if cluster.recorded(pool).merge:  # their sizes say little about how lopsided the pool is
         settings = replace(settings, auto_alpha=False)
     elif settings.method == "dynamics":
@@ -113,6 +145,8 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
         "pending",
         "without_label",
         "without_caption",
+        "with_caption",
+        "without_text",
         "without_picture",
         "unopened",
     ]
@@ -132,8 +166,11 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
         strata[view.rows] = np.where(drawn, own, -1)
         counts["left_out"] += int(np.sum(ready & ~drawn))
         counts["pending"] += int(np.sum(view.held_back))
-        counts["without_label"] += int(np.sum(drawn & view.label.is_null()))
-        counts["without_caption"] += int(np.sum(drawn & view.caption.is_null()))
+        has_label, has_caption = np.asarray(view.label.is_valid()), view.has_caption
+        counts["without_label"] += int(np.count_nonzero(drawn & ~has_label))
+        counts["without_caption"] += int(np.count_nonzero(drawn & ~has_caption))
+        counts["without_text"] += int(np.count_nonzero(drawn & ~has_caption & ~has_label))
+        counts["with_caption"] += int(np.count_nonzero(drawn & has_caption))
         bare = np.asarray(view.samples["length"]) == 0
         counts["without_picture"] += int(np.sum(drawn & bare))
         counts["unopened"] += int(np.sum(drawn & ~bare & ~view.reached("pictures")))
@@ -148,6 +185,7 @@ def plan(writer: Writer, name: str, asked: PlanSettings) -> None:
     if settings.order == "shards":
         made.strata = with_pieces(made.strata, pool)
     origins = {"inputs": _inputs(pool, settings), "subset": listing, "traits_from": weighed}
+    origins |= {"cluster_fit": cluster.fit_of(pool), "verdicts": verdicts_key(pool, pool.rows)}
     facts = counts | origins | {"asked": asdict(asked)}
     writer.commit({}, plans=pool.manifest.plans | {name: write_version(pool, name, made, facts)})
 
@@ -213,6 +251,12 @@ def _tell(counts: dict[str, int], settings: PlanSettings, any_drawn: bool) -> No
         )
         require(any_drawn, f"The pool has only {pending} with them.")
         notice(f"The plan leaves out {pending} with them.")
+    if counts["without_text"] and counts["with_caption"]:
+        notice(
+            f"{counted(counts['without_text'], 'samples in this plan have')} no caption and no "
+            'class, and will get an empty caption. --where "caption is not null or label is not '
+            'null" leaves such samples out.'
+        )
     if counts["unopened"]:
         notice(
             f"{counted(counts['unopened'], 'pictures in this plan have')} not been opened yet. "
@@ -240,7 +284,7 @@ def _inputs(pool: Snapshot, settings: PlanSettings) -> dict[str, Any]:
     if settings.method == "top-score":
         inputs["scores"] = [part.file for part in pool.column("fits").parts]
     if settings.filters:
-        inputs["filtered"] = [
-            part.file for column in filtered_by(settings) for part in pool.column(column).parts
-        ]
+        with suppress(TailwiseError):  # a filter may name a field that the pool no longer has
+            read = map(pool.column, choice.columns_read(pool, settings))
+            inputs["filtered"] = [part.file for column in read for part in column.parts]
     return inputs

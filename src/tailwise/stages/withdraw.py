@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.errors import notice
 from tailwise.stages.blocklist import Blocklist, erased
 from tailwise.store import fields
+from tailwise.store.checksums import DamagedFile
 from tailwise.store.files import write_array, write_json
 from tailwise.store.manifest import Column
-from tailwise.store.schemas import SCHEMAS
 from tailwise.store.stacked import overlaid
+from tailwise.store.versions import all_versions, without_versions
 from tailwise.store.view import View, scan
 from tailwise.store.writer import Change, Writer
 
@@ -27,16 +29,17 @@ def withdraw(writer: Writer, rows: Ints, blocklist: Blocklist) -> None:
     if (cluster := pool.column("cluster")).files and len(rows):
         columns["cluster"] = _without_lone_centroids(writer, cluster, rows)
 
-    new = sorted(blocklist.digests - Blocklist(pool).digests)
-    table, blocked = pa.table([new], schema=SCHEMAS["blocked"]), pool.column("blocked")
-    count = blocked.made_by.get("rows", 0) + len(rows)
-    blocked = writer.appended("blocked", table) if new else blocked
-    columns["blocked"] = replace(blocked, made_by={"rows": count})
-    plans = {
-        name: {number: eraser.plan(name, file) for number, file in versions.items()}
-        for name, versions in pool.manifest.plans.items()
-    }
-    writer.commit(columns, plans=plans)
+    columns["blocked"] = blocklist.column(writer, len(rows))
+    plans, damaged = {name: dict(versions) for name, versions in pool.manifest.plans.items()}, []
+    for version, file in all_versions(pool.manifest):
+        name, _, number = version.partition("@")
+        try:
+            plans[name][number] = eraser.plan(name, file)
+        except DamagedFile as error:
+            damaged.append(version)
+            cause = f"{error.path} is {error.fault}"
+            notice(f"{version} is deleted, since nothing can be erased from it: {cause}.")
+    writer.commit(columns, **without_versions(replace(pool.manifest, plans=plans), damaged))
 
 
 class _Eraser:

@@ -5,7 +5,7 @@ Sources differ in their fields, and in a field's type. So each part has columns 
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,12 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.errors import notice
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import by_part, overlaid
 from tailwise.store.stored import Values
 
 # Each kind can hold the values of those before it.
 KINDS = {"flag": pa.bool_(), "whole": pa.int64(), "real": pa.float64(), "text": pa.large_string()}
+# Each column costs every row some bytes, so a pool whose samples have names of their own stops
+# giving them columns. A field that most of a source's samples have gets one for longer.
+MOST_RARE_COLUMNS, MOST_COLUMNS = 256, 1024
+OTHERS = "other_fields"
 
 
 def blank(rows: int) -> pa.Table:
@@ -35,6 +40,39 @@ def split(samples: pa.Table) -> tuple[pa.Table, pa.Table]:
         if samples[name].null_count < len(samples):
             fields = fields.append_column(name, samples[name])
     return samples.drop_columns(further), fields
+
+
+def bounded(samples: pa.Table, known: set[str], needed: Collection[str]) -> pa.Table:
+    """The samples, with the fields that get no column of their own in one JSON object.
+
+    The names that get a column join those that are `known`.
+    """
+    others = {}
+    for column in (column for column in samples.column_names if ":" in column):
+        name, is_rare = column.rpartition(":")[0], 2 * samples[column].null_count > len(samples)
+        if (
+            name in known
+            or name in needed
+            or len(known) < (MOST_RARE_COLUMNS if is_rare else MOST_COLUMNS)
+        ):
+            known.add(name)
+        else:
+            others[column] = name
+    if not others:
+        return samples
+    records: list[dict[str, Any]] = [{} for _ in range(len(samples))]
+    for column, name in others.items():
+        rows, values = np.flatnonzero(samples[column].is_valid()), samples[column].drop_null()
+        for row, value in zip(rows, values.to_pylist(), strict=True):
+            records[row][name] = value
+    notice(
+        f"The pool has over {MOST_RARE_COLUMNS} metadata fields. Further ones are kept together, "
+        f"as JSON, in the column {OTHERS}."
+    )
+    texts = [json.dumps(record, ensure_ascii=False) if record else None for record in records]
+    return samples.drop_columns([*others]).append_column(
+        f"{OTHERS}:text", pa.array(texts, KINDS["text"])
+    )
 
 
 def stack(tables: Iterable[pa.Table]) -> pa.Table:
@@ -81,7 +119,10 @@ def as_given(value: Any) -> Any:
 def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """One sample's fields as a JSON record again."""
     record: dict[str, Any] = {}
-    for name, value in values:
+    flat = dict(values)
+    with suppress(TypeError, ValueError):  # a source may have its own field of that name
+        flat |= json.loads(flat.get(OTHERS) or "{}") | {OTHERS: None}
+    for name, value in flat.items():
         if value is not None:
             own = record
             while "." in name and type(own.setdefault(head := name.partition(".")[0], {})) is dict:

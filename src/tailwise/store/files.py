@@ -1,10 +1,10 @@
-"""Writing a pool's files durably, and mapping them into memory."""
+"""Writing a pool's files durably, each with its checksum in its name."""
 
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,12 +13,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailwise.mapped import map_array
+from tailwise.mapped import map_file
+from tailwise.store.checksums import checksum
 
-PARTS, UNPACKED = "parts", "unpacked"
+PARTS, UNPACKED, EXPORTS = "parts", "unpacked", "exports"
 REPORT = "report.html"
 STREAM = "stream"  # the folder, the path and the kind of the source of pushed samples
-PART_NAME = re.compile(r"[\w.-]+-[0-9a-f]{16}\.(arrow|npy|json)")
+PART_NAME = re.compile(r"[\w.-]+-[0-9a-f]{16}(\.[0-9a-f]{16})?\.(arrow|npy|json|draft)")
+BATCH_BYTES = 2**29  # Arrow's offsets allow one array 2 GiB of text
 
 
 @contextmanager
@@ -55,34 +57,40 @@ def replace_file(path: Path, content: bytes) -> None:
     sync_folder(path.parent)
 
 
-def _new_name(label: str, suffix: str) -> str:
-    return f"{PARTS}/{label}-{uuid.uuid4().hex[-16:]}.{suffix}"
-
-
-def write_json(root: Path, label: str, record: object) -> str:
-    name = _new_name(label, "json")
-    with _durable(root / name) as file:
-        file.write(json.dumps(record, indent=1).encode())
+def _write_new(root: Path, stem: str, suffix: str, write: Callable[[BinaryIO], object]) -> str:
+    """The new file's name: the stem, a random word, and the checksum of its bytes."""
+    stem = f"{stem}-{uuid.uuid4().hex[-16:]}"
+    with _durable(draft := root / f"{stem}.draft") as file:
+        write(file)
+    name = f"{stem}.{checksum(map_file(draft))}.{suffix}"
+    draft.rename(root / name)
     return name
+
+
+def write_json(root: Path, label: str, record: object, folder: str = PARTS) -> str:
+    content = json.dumps(record, indent=1).encode()
+    return _write_new(root, f"{folder}/{label}", "json", lambda file: file.write(content))
 
 
 def write_table(root: Path, label: str, table: pa.Table) -> str:
-    name = _new_name(label, "arrow")
-    with _durable(root / name) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
-    return name
+    def write(file: BinaryIO) -> None:
+        with pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table.combine_chunks() if table.nbytes <= BATCH_BYTES else table)
+
+    return _write_new(root, f"{PARTS}/{label}", "arrow", write)
 
 
 def write_array(root: Path, label: str, *blocks: NDArray[Any]) -> str:
     """Write the blocks as one .npy array, without joining them in memory."""
-    name = _new_name(label, "npy")
     shape = (sum(map(len, blocks)), *blocks[0].shape[1:])
     header = {"descr": blocks[0].dtype.str, "fortran_order": False, "shape": shape}
-    with _durable(root / name) as file:
+
+    def write(file: BinaryIO) -> None:
         np.lib.format.write_array_header_1_0(file, header)
         for block in blocks:
             file.write(np.ascontiguousarray(block).data)
-    return name
+
+    return _write_new(root, f"{PARTS}/{label}", "npy", write)
 
 
 def write_part(root: Path, label: str, values: pa.Table | NDArray[Any]) -> tuple[str, int]:
@@ -91,14 +99,8 @@ def write_part(root: Path, label: str, values: pa.Table | NDArray[Any]) -> tuple
     return write(root, label, values), len(values)
 
 
-def join(root: Path, label: str, names: Sequence[str]) -> str:
-    """Write one file with the rows of several."""
-    if names[0].endswith(".npy"):
-        return write_array(root, label, *(map_array(root / name) for name in names))
-    tables = [map_table(root / name) for name in names]
-    return write_table(root, label, pa.concat_tables(tables, promote_options="default"))
-
-
-def map_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+def write_joined(root: Path, label: str, parts: Sequence[Any]) -> str:
+    """Write one file with the rows of several tables or arrays."""
+    if isinstance(parts[0], pa.Table):
+        return write_table(root, label, pa.concat_tables(parts, promote_options="default"))
+    return write_array(root, label, *parts)

@@ -1,57 +1,127 @@
-"""Plan versions in a pool. Each is immutable, and pins the samples that it was made from."""
+"""A plan version as training sees it: without what the pool has withdrawn or dropped since."""
 
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwise.errors import TailwiseError, require
+from tailwise.errors import TailwiseError, counted, notice, require
+from tailwise.mapped import blocks
 from tailwise.plans.epoch import Epoch, Strata
 from tailwise.plans.plan import Plan
+from tailwise.plans.quotas import Ints
 from tailwise.plans.settings import PlanSettings
-from tailwise.store.files import write_array, write_json
+from tailwise.store.checksums import CHECKED_AT_ONCE_BYTES, DamagedFile
 from tailwise.store.manifest import Column, Manifest
 from tailwise.store.snapshot import Snapshot
+from tailwise.store.versions import FOLLOWING, find_version
+from tailwise.store.watch import Watch
+from tailwise.store.withheld import NO_ROWS, Drops, dropped_among, verdicts_key, withdrawn_rows
 
-CLEANING = ("fits", "clean", "recaptions", "refits", "votes")
+
+class DamagedPlan(TailwiseError):
+    """A file of one plan version is damaged. The rest of the pool works."""
+
+    @staticmethod
+    def of(version: str, damage: DamagedFile) -> "DamagedPlan":
+        return DamagedPlan(
+            f"The plan {version} cannot be used: {damage.path} is {damage.fault}. Restore that "
+            f"file, or delete the version with `tailwise prune {version}`."
+        )
 
 
 class SavedPlan(Plan):
     """A plan of a pool. `pinned` is the pool as the plan saw it.
 
-    Its files are mapped at once, so it works on after they are deleted. Each epoch follows the
-    withdrawals and the moves of sources that there have been by its start.
+    Its files are mapped at once, so it works on after they are deleted. It always follows the
+    pool's withdrawals and the moves of its sources. With `follows_drops`, each epoch also leaves
+    out what the pool has dropped by its start.
     """
 
-    def __init__(self, pool: Snapshot, name: str) -> None:
-        self._open(pool, name)
-
-    def _open(self, pool: Snapshot, name: str) -> None:
-        version, file = find_version(pool, name)
-        record = pool.file(file)
+    def __init__(self, pool: Snapshot, name: str, *, follows_drops: bool = False) -> None:
+        self._stored_version, file = find_version(pool, name)
+        try:
+            record = pool.file(file)
+            arrays = {name: pool.file(file) for name, file in record["arrays"].items()}
+        except DamagedFile as damage:
+            raise DamagedPlan.of(self._stored_version, damage) from damage
         columns = {name: Column.from_json(column) for name, column in record["pins"].items()}
-        pinned = pool.after(Manifest(columns=columns)).mapped()
-        arrays = {name: pinned.file(file) for name, file in record["arrays"].items()}
+        self.pinned = pool.after(Manifest(columns=columns, checksums=pool.manifest.checksums))
+        self.pinned.map_all()
         strata = Strata(**arrays | {name: arrays[name].copy() for name in ("sizes", "quotas")})
-        super().__init__(strata, PlanSettings(**record["settings"]), pinned.rows)
-        self.pinned, self.roots, self._seen = pinned, pool.roots, _traces(pool.manifest, version)
-        self.version = version
-        self.fingerprint = record["fingerprint"]
+        super().__init__(strata, PlanSettings(**record["settings"]), self.pinned.rows)
+        self.version, self.fingerprint = self._stored_version, record["fingerprint"]
+        members = record["arrays"]["members"]
+        if not pool.checksum_of(members) and strata.members.nbytes <= CHECKED_AT_ONCE_BYTES:
+            self.check_fingerprint()
         self.facts: dict[str, Any] = record["facts"]
+        self.follows_drops, self._watch = follows_drops, Watch(pool)
+        self._withdrawn, self._withdrawals_seen = strata.gone, pool.withdrawals
+        self._drops, self._verdicts_seen = Drops(), self.facts.get("verdicts")
+
+    @property
+    def pool(self) -> Snapshot:
+        """The newest commit that this plan has seen."""
+        return self._watch.pool
+
+    @property
+    def roots(self) -> list[str]:
+        return self.pool.roots
+
+    @property
+    def name_to_reopen(self) -> str:
+        """The name under which `open_plan` gives this very plan."""
+        return self._stored_version + FOLLOWING if self.follows_drops else self._stored_version
+
+    def follow_withdrawals(self) -> None:
+        """Also look for the pool and its sources where they now are. It is quick to repeat."""
+        if (pool := self._watch.update()).withdrawals != self._withdrawals_seen:
+            self._withdrawn = self._places_of(withdrawn_rows(pool))
+            self._withdrawals_seen = pool.withdrawals
+            self._withhold()
+        self.check_files()
 
     def refresh(self) -> None:
-        with suppress(TailwiseError, OSError):  # a running job outlasts its version and its pool
-            manifest = Manifest.read(self.pinned.root)
-            if _traces(manifest, self.version) != self._seen:
-                pool = Snapshot(self.pinned.root, manifest)
-                if (
-                    pool.file(find_version(pool, self.version)[1])["fingerprint"]
-                    == self.fingerprint
-                ):
-                    self._open(pool, self.version)
+        self.follow_withdrawals()
+        if self.follows_drops:
+            self._find_drops()
+
+    def check_files(self, *, wait: bool = False) -> None:
+        if wait:
+            self.pinned.checker.finish()
+        self.pinned.checker.raise_if_damaged()
+
+    def check_fingerprint(self) -> None:
+        """Format 1 has no checksums, so this is its only check."""
+        if Plan(self.strata, self.settings, self.pool_rows).fingerprint != self.fingerprint:
+            raise DamagedPlan(
+                f"The plan {self.version} is damaged. Restore the pool, or delete the version with "
+                f"`tailwise prune {self.version}`."
+            )
+
+    def _find_drops(self) -> Drops:
+        if (key := verdicts_key(self.pool, self.pool_rows)) != self._verdicts_seen:
+            drops = dropped_among(self.pool, self.member_mask(with_gone=True))
+            if drops.unmatched:  # the matches are being computed again, so the old ones stand
+                drops = drops._replace(rows=np.union1d(drops.rows, self._drops.rows))
+            self._drops, self._verdicts_seen = drops, key
+            self._withhold()
+        return self._drops
+
+    def _withhold(self) -> None:
+        dropped = self._drops.rows if self.follows_drops else NO_ROWS
+        gone = np.union1d(self._withdrawn, self._places_of(dropped))
+        self.strata = replace(self.strata, gone=gone)
+        self.version = self.name_to_reopen if len(dropped) else self._stored_version
+
+    def _places_of(self, rows: Ints) -> Ints:
+        """The places in `members` of those of the rows that are members."""
+        members, places = self.strata.members, [NO_ROWS]
+        for span in blocks(len(members) if len(rows) else 0):
+            places.append(span.start + np.flatnonzero(np.isin(members[span], rows)))
+        return np.concatenate(places)
 
     def epoch(self, number: int) -> Epoch:
         self.refresh()
@@ -61,6 +131,10 @@ class SavedPlan(Plan):
         self.refresh()
         return super().rates()
 
+    def members(self) -> NDArray[np.integer]:
+        self.refresh()
+        return super().members()
+
     @property
     def classes(self) -> list[str]:
         """The name of each label; its length is the number of outputs that a classifier needs."""
@@ -69,15 +143,61 @@ class SavedPlan(Plan):
         return [names.get(label, str(label)) for label in range(max(names, default=-1) + 1)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.pinned.root, self.version)
+        drops = self.follows_drops, self._drops, self._verdicts_seen
+        return _reopen, (self._watch.update().root, self._stored_version, *drops)
+
+
+def _reopen(root: Path, version: str, follows: bool, drops: Drops, seen: str | None) -> SavedPlan:
+    """For a worker, which need not repeat its parent's search for drops, or its checks."""
+    pool = Snapshot(root, Manifest.read(root), checked=False)
+    plan = SavedPlan(pool, version, follows_drops=follows)
+    plan._drops, plan._verdicts_seen = drops, seen
+    plan._withhold()
+    return plan
+
+
+def open_plan(pool: Snapshot, name: str) -> SavedPlan:
+    """A plan to train from. Only a version that is named by its number keeps dropped samples."""
+    plan = SavedPlan(pool, name, follows_drops="@" not in name or name.endswith(FOLLOWING))
+    drops, version = plan._find_drops(), plan._stored_version
+    if drops.unmatched:
+        unmatched = (
+            f"In {version}, {counted(drops.unmatched, 'samples have')} not been compared with the "
+            "evaluation sets yet. `tailwise curate` finishes that."
+        )
+        require(not plan.follows_drops, f"{unmatched} To train without it, name {version} itself.")
+        notice(unmatched)
+    elif len(drops.rows) and not plan.follows_drops:
+        notice(
+            f"{version} keeps its epochs, and so {counted(len(drops.rows), 'samples')} that the "
+            f"pool has dropped since (mostly: {drops.reason}). The same version without those is "
+            f"named {version}{FOLLOWING}."
+        )
+    return plan
+
+
+def newest_plans(
+    pool: Snapshot, *, follows_drops: bool = False
+) -> tuple[dict[str, SavedPlan], list[str]]:
+    """The newest version of each name, and what is wrong with those that are damaged."""
+    plans, problems = {}, []
+    for name in pool.manifest.plans:
+        try:
+            plans[name] = SavedPlan(pool, name, follows_drops=follows_drops)
+        except DamagedPlan as error:
+            problems.append(str(error))
+    return plans, problems
 
 
 def saved(plan: Plan, user: str) -> SavedPlan:
+    """The plan, up to date, and with the files that its samples are read from checked."""
     if not isinstance(plan, SavedPlan):
         raise TailwiseError(
             f"{user} needs a plan from a pool: Pool(...).plan(name). For a plan made from "
             "arrays, use Sampler(plan) with your own dataset."
         )
+    for file in plan.pinned.manifest.column_files:
+        plan.pinned.file(file)
     plan.refresh()
     return plan
 
@@ -90,65 +210,3 @@ def with_pictures(plan: Plan, user: str) -> SavedPlan:
         "Use a Sampler with your own dataset, or export the plan as datacomp or parquet.",
     )
     return plan
-
-
-def _traces(manifest: Manifest, version: str) -> tuple[str | None, ...]:
-    """The files that change with a withdrawal or a move."""
-    name, _, number = version.partition("@")
-    sources = manifest.columns.get("samples", Column()).files.get("sources")
-    return manifest.plans.get(name, {}).get(number), sources
-
-
-def _reopen(root: Path, version: str) -> SavedPlan:
-    return SavedPlan(Snapshot(root, Manifest.read(root)), version)
-
-
-def find_version(pool: Snapshot, wanted: str) -> tuple[str, str]:
-    name, _, number = wanted.partition("@")
-    plans = pool.manifest.plans
-    versions = plans.get(name, {})
-    number = number or max(versions, key=int, default="")
-    known = ", ".join(f"{name}@{max(numbers, key=int)}" for name, numbers in plans.items())
-    require(
-        number in versions,
-        f"{pool.root} has no plan {wanted!r}. "
-        + (f"Its newest are: {known}." if known else "Make one with `tailwise plan`."),
-    )
-    return f"{name}@{number}", versions[number]
-
-
-def write_version(pool: Snapshot, name: str, plan: Plan, facts: dict[str, Any]) -> dict[str, str]:
-    """Write the plan's files, and return the versions of `name` to commit."""
-    arrays = {
-        field: write_array(pool.root, f"plan-{field}", array)
-        for field, array in vars(plan.strata).items()
-    }
-    record = {
-        "settings": asdict(plan.settings),
-        "fingerprint": plan.fingerprint,
-        "facts": facts,
-        "arrays": arrays,
-        "pins": _pins(pool),
-    }
-    versions = pool.manifest.plans.get(name, {})
-    number = max([pool.manifest.deleted.get(name, 0), *map(int, versions)]) + 1
-    return versions | {str(number): write_json(pool.root, f"plan-{name}", record)}
-
-
-def _pins(pool: Snapshot) -> dict[str, Any]:
-    """The columns that captions and labels are derived from, without the vote's index."""
-    pins = {"samples": pool.column("samples")}
-    if pool.cleaning:
-        pins |= {name: replace(pool.column(name), files={}) for name in CLEANING}
-    return {name: asdict(column) for name, column in pins.items()}
-
-
-def pinned_files(pool: Snapshot) -> set[str]:
-    files: set[str] = set()
-    for versions in pool.manifest.plans.values():
-        for file in versions.values():
-            record = pool.file(file)
-            files |= {file, *record["arrays"].values()}
-            for column in record["pins"].values():
-                files |= Column.from_json(column).all_files
-    return files

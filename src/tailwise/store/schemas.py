@@ -31,11 +31,21 @@ SCHEMAS = {
             "sampled": pa.bool_(),
             "problem": pa.string(),
             "ranges": pa.list_(pa.list_(pa.int64(), 2)),
+            "layout": pa.string(),
         }
     ),
     "classes": pa.schema({"name": pa.string(), "label": pa.int32()}),
     "blocked": pa.schema({"digest": pa.binary(16)}),
     "retired": pa.schema({"row": pa.int64()}),
+    "held_out": pa.schema(
+        {
+            "path": pa.string(),
+            "fingerprint": pa.string(),
+            "stamps": pa.list_(pa.int64()),
+            "checksums": pa.list_(pa.int64()),
+        }
+    ),
+    "held_out_copies": pa.schema({"row": pa.int64()}),
     "pictures": pa.schema({"problem": pa.string()}),
     "fits": pa.schema(
         {"score": pa.float32(), "scores": pa.list_(pa.float32()), "problem": pa.string()}

@@ -3,16 +3,18 @@
 import json
 import os
 import zlib
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from tailwise.errors import TailwiseError
-from tailwise.mapped import map_array
+from tailwise.mapped import map_array, map_file
 from tailwise.remote import is_remote
-from tailwise.store.files import map_table
+from tailwise.store.checksums import Checker, DamagedFile, checksum_in
 from tailwise.store.manifest import Column, Manifest
 from tailwise.store.schemas import MISSING, SCHEMAS
 from tailwise.store.stacked import StackedArray
@@ -21,38 +23,53 @@ EXCLUDED_FOLDER = "excluded"  # the evaluation sets, as a pool inside the pool
 
 
 class Snapshot:
-    """Reads columns. It needs no lock, and never sees a later commit."""
+    """Reads columns. It needs no lock, and never sees a later commit.
 
-    def __init__(self, root: Path, manifest: Manifest) -> None:
+    A file is checked when it is first used, so damage stops only the work that needs that file.
+    Workers are not `checked`: they read what their parent has checked.
+    """
+
+    def __init__(self, root: Path, manifest: Manifest, checked: bool = True) -> None:
         self.root = root
         self.manifest = manifest
-        self._mapped: dict[str, Any] = {}
+        self.checker, self._checked = Checker(), checked
+        self._buffers: dict[str, Any] = {}
+        self._contents: dict[str, Any] = {}
+        self._tables: dict[str, pa.Table] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.root, self.manifest)
+        return Snapshot, (self.root, self.manifest, False)
 
     @staticmethod
     def open(root: Path) -> "Snapshot":
-        """The newest commit. Its files are mapped at once, so a writer may delete them."""
+        return Snapshot(root, Manifest()).newest(root.absolute())
+
+    def newest(self, root: Path) -> "Snapshot":
+        """The pool's newest commit. Its files are mapped at once, so a writer may delete them."""
         while True:
-            snapshot = Snapshot(root.absolute(), Manifest.read(root))
-            try:
-                return snapshot.mapped()
-            except TailwiseError:
-                if Manifest.read(root) == snapshot.manifest:
-                    raise
+            snapshot = self.after(Manifest.read(root))
+            snapshot.root = root
+            if snapshot.map_all() or Manifest.read(root) == snapshot.manifest:
+                return snapshot
 
     def after(self, manifest: Manifest) -> "Snapshot":
-        """A later commit, which need not map again what the two share."""
-        later = Snapshot(self.root, manifest)
-        later._mapped = {n: self._mapped[n] for n in manifest.column_files & self._mapped.keys()}
+        """A later commit, which need not map or check again what the two share."""
+        later, files = Snapshot(self.root, manifest, self._checked), manifest.column_files
+        later.checker = self.checker
+        later._buffers = {name: self._buffers[name] for name in files & self._buffers.keys()}
+        later._contents = {name: self._contents[name] for name in files & self._contents.keys()}
         return later
 
-    def mapped(self) -> "Snapshot":
-        for column in self.manifest.columns.values():
-            for name in column.all_files:
-                self.file(name)
-        return self
+    def with_columns(self, columns: dict[str, Column]) -> "Snapshot":
+        """The pool as it would be after a commit of these columns."""
+        return self.after(replace(self.manifest, columns=self.manifest.columns | columns))
+
+    def map_all(self) -> bool:
+        """Whether all the columns' files are there."""
+        for name in (files := self.manifest.column_files):
+            with suppress(DamagedFile):
+                self._buffer(name)
+        return files <= self._buffers.keys()
 
     @property
     def rows(self) -> int:
@@ -118,34 +135,52 @@ class Snapshot:
         """Equal at two commits if these columns are, and, under the same rules, all verdicts."""
         deciding = ("pictures", "fits", "matches", "refits", "votes")
         lengths = {name: self.column(name).rows for name in (*columns, *deciding)}
+        gone = self.column("retired").rows + self.withdrawals
+        return lengths | {"losses": [gone, self.absent_rows_key]}
+
+    @property
+    def withdrawals(self) -> int:
+        return int(self.column("blocked").made_by.get("rows", 0))
+
+    @property
+    def absent_rows_key(self) -> int:
+        """A cache key for the rows that `add` has dropped, and may bring back."""
         ranges = self.lookup("sources")["ranges"].to_pylist() if self.missing_sources else []
-        lost = [ranges[number] for number in self.missing_sources if ranges[number]]
-        gone = self.column("retired").rows + self.column("blocked").made_by.get("rows", 0)
-        return lengths | {"losses": [gone, zlib.crc32(repr(lost).encode())]}
+        missing = [ranges[number] for number in self.missing_sources if ranges[number]]
+        copies = np.asarray(self.table("held_out_copies")["row"])
+        return zlib.crc32(repr(missing).encode() + copies.tobytes())
 
     def column(self, name: str) -> Column:
         return self.manifest.columns.get(name, Column())
 
     def file(self, name: str) -> Any:
         """A table, an array or a JSON record, by the file's suffix."""
-        if name not in self._mapped:
-            path = self.root / name
+        if name not in self._contents:
+            path, data = self.root / name, self._buffer(name)
+            if self._checked and (expected := self.checksum_of(name)):
+                self.checker.check(path, data, expected)
             try:
-                if path.suffix == ".json":
-                    self._mapped[name] = json.loads(path.read_bytes())
-                else:
-                    self._mapped[name] = (map_array if path.suffix == ".npy" else map_table)(path)
-            except (FileNotFoundError, ValueError) as error:
-                raise TailwiseError(
-                    f"{path} is missing or damaged. Restore it from a copy, or curate a new pool."
-                ) from error
-        return self._mapped[name]
+                self._contents[name] = _parsed(path, data)
+            except (ValueError, OSError) as error:
+                raise DamagedFile(path) from error
+        return self._contents[name]
+
+    def checksum_of(self, name: str) -> str | None:
+        return checksum_in(name) or self.manifest.checksums.get(name)
+
+    def _buffer(self, name: str) -> Any:
+        if name not in self._buffers:
+            try:
+                self._buffers[name] = map_file(self.root / name)
+            except FileNotFoundError:
+                raise DamagedFile(self.root / name, "missing") from None
+        return self._buffers[name]
 
     def table(self, name: str) -> pa.Table:
-        if name not in self._mapped:
+        if name not in self._tables:
             parts = [self.file(part.file) for part in self.column(name).parts]
-            self._mapped[name] = pa.concat_tables(parts or [SCHEMAS[name].empty_table()])
-        return self._mapped[name]
+            self._tables[name] = pa.concat_tables(parts or [SCHEMAS[name].empty_table()])
+        return self._tables[name]
 
     def array(self, name: str) -> StackedArray:
         if name == "pair_image" and self.column("fits").made_by.get("given"):
@@ -153,6 +188,15 @@ class Snapshot:
         return StackedArray([self.file(part.file) for part in self.column(name).parts])
 
     def lookup(self, name: str) -> pa.Table:
-        """One of the tables that the samples refer to by number: `sources` or `classes`."""
+        """One of the tables that go with the samples: `sources`, `classes` or `held_out`."""
         file = self.column("samples").files.get(name)
-        return self.file(file) if file else SCHEMAS[name].empty_table()
+        tables = [SCHEMAS[name].empty_table(), *([self.file(file)] if file else [])]
+        return pa.concat_tables(tables, promote_options="default")  # format 1 has fewer fields
+
+
+def _parsed(path: Path, data: Any) -> Any:
+    if path.suffix == ".json":
+        return json.loads(data.to_pybytes())
+    if path.suffix == ".npy":
+        return map_array(path, data)
+    return pa.ipc.open_file(data).read_all()

@@ -92,7 +92,10 @@ def table(pool: Snapshot, columns: Sequence[str] | None, rows: Rows | None) -> p
     known = Columns(pool)
     names = [columns] if isinstance(columns, str) else list(columns or known.names)
     views = [View(pool, rows)] if rows is not None else list(scan(pool)) or [View(pool)]
-    return pa.concat_tables(pa.table({n: known.read(view, n) for n in names}) for view in views)
+    parts = [pa.table({name: known.read(view, name) for name in names}) for view in views]
+    if rows is None:  # checking the files takes less time than this pass over them did
+        pool.checker.finish()
+    return pa.concat_tables(parts)
 
 
 def sources_named(pool: Snapshot, name: str) -> list[int]:

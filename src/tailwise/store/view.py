@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.store.files import BATCH_BYTES
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stored import Mask, Stored, Values, first, floats, mask
 from tailwise.tasks import spans
@@ -18,6 +19,7 @@ SOURCE_MISSING = "its source is missing"
 WITHDRAWN = "withdrawn"
 NO_VECTOR = "has no vector in the embeddings"
 EXCLUDED = "matches an excluded picture"
+HELD_OUT_COPY = "a copy of a validation or test picture"
 MISFIT = "caption does not fit the picture"
 NO_CAPTION = "has no caption"
 MISFIT_AGAIN = "new caption does not fit the picture either"
@@ -69,9 +71,16 @@ class View(Stored):
     def excluded(self) -> Mask:
         return mask(self.field("matches", "matched").fill_null(False))
 
+    @property
+    def unmatched(self) -> Mask:
+        """Whether the row has yet to be compared with the evaluation sets."""
+        return ~self.reached("matches") & bool(self.pool.column("matches").made_by)
+
     @cached_property
     def _problem(self) -> Values:
-        return pc.coalesce(self.source_problem, self.picture_problem, _say(self.excluded, EXCLUDED))
+        is_copy = np.isin(self.rows, self.pool.table("held_out_copies")["row"].to_numpy())
+        held_out = _say(is_copy, HELD_OUT_COPY), _say(self.excluded, EXCLUDED)
+        return pc.coalesce(self.source_problem, self.picture_problem, *held_out)
 
     @cached_property
     def usable(self) -> Mask:
@@ -153,7 +162,7 @@ class View(Stored):
     @cached_property
     def unchecked(self) -> Mask:
         """Whether a check that the user asked for has yet to decide on the row."""
-        waiting = ~self.reached("matches") & bool(self.pool.column("matches").made_by)
+        waiting = self.unmatched
         if cleaning := self.pool.cleaning:
             decided = (self._score >= self._delta) | self.recaptioned
             waiting |= ~self.usable | (self._needs_caption & ~decided)
@@ -223,6 +232,10 @@ class View(Stored):
     def caption(self) -> Values:
         return first(self.captions)
 
+    @property
+    def has_caption(self) -> Mask:
+        return np.asarray(pc.list_value_length(self.captions)) > 0
+
     def caption_in_turn(self, turns: NDArray[np.int64]) -> Values:
         """Each row's caption number `turn`, counting round and round."""
         lengths = np.asarray(pc.list_value_length(self.captions), np.int64)
@@ -258,9 +271,13 @@ class View(Stored):
         return self.field("gains", "original", self.arrival)
 
 
-def scan(pool: Snapshot, start: int = 0) -> Iterator[View]:
-    """The pool from row `start` on, a million rows at a time."""
-    return (View(pool, span) for span in spans(start, pool.rows, SCAN_ROWS))
+def scan(pool: Snapshot, start: int = 0, stop: int | None = None) -> Iterator[View]:
+    """These rows of the pool, a million at a time, or fewer where their captions are long."""
+    rows, samples = SCAN_ROWS, pool.table("samples")
+    if samples.get_total_buffer_size() > BATCH_BYTES:
+        row_bytes = max(batch.nbytes // max(len(batch), 1) for batch in samples.to_batches())
+        rows = min(rows, BATCH_BYTES // row_bytes + 1)
+    return (View(pool, span) for span in spans(start, pool.rows if stop is None else stop, rows))
 
 
 def _say(where: Any, reason: str) -> Values:

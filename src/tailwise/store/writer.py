@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,18 +17,20 @@ from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, require
 from tailwise.store.files import (
+    BATCH_BYTES,
     PART_NAME,
     PARTS,
     UNPACKED,
-    join,
     sync_folder,
     write_array,
+    write_joined,
     write_part,
 )
 from tailwise.store.manifest import MANIFEST, Column, Manifest, Part
-from tailwise.store.plans import pinned_files
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import by_part
+from tailwise.store.upgrade import upgraded
+from tailwise.store.versions import pinned_files
 from tailwise.tasks import spans
 
 Change = Callable[[Any, NDArray[np.int64], NDArray[np.int64]], Any]
@@ -45,6 +48,8 @@ class Writer:
         self.now = Snapshot.open(root)
         self.root = self.now.root
         self._lent: set[str] = set()
+        if self.now.manifest.id is None:
+            self._replace_manifest(upgraded(self.now))
 
     @contextmanager
     def lending(self) -> Iterator[Snapshot]:
@@ -62,7 +67,12 @@ class Writer:
         return self._joined(name, self.now.column(name), part, max(LARGE_PART_ROWS, by_bytes))
 
     def appended(self, name: str, values: pa.Table | NDArray[Any]) -> Column:
-        return self.extended(name, Part(*write_part(self.root, name, values)))
+        """Long texts go into several parts, so that each part can be rewritten as one array."""
+        if (count := 1 + values.nbytes // BATCH_BYTES) == 1:
+            return self.extended(name, Part(*write_part(self.root, name, values)))
+        column, pieces = self.now.column(name), spans(0, len(values), 1 + len(values) // count)
+        parts = (Part(*write_part(self.root, name, values[piece])) for piece in pieces)
+        return replace(column, parts=(*column.parts, *parts))
 
     def changed(
         self, name: str, rows: NDArray[np.int64], change: Change, column: Column | None = None
@@ -107,7 +117,10 @@ class Writer:
         """
         parts = [*column.parts, part]
         while (run := _small_run(parts, large)) >= JOIN_PARTS:
-            joined = join(self.root, name, [small.file for small in parts[-run:]])
+            contents = [self.now.file(small.file) for small in parts[-run:]]
+            if sum(content.nbytes for content in contents) > BATCH_BYTES:
+                break
+            joined = write_joined(self.root, name, contents)
             (self.root / parts[-1].file).unlink()  # the one that no commit has named
             parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
         return replace(column, parts=tuple(parts))
@@ -116,12 +129,15 @@ class Writer:
         """Make these columns, and any other fields of the manifest, part of the pool at once."""
         before = self.now.manifest
         after = replace(before, columns=before.columns | columns, **fields)
-        if after == before:
-            return
+        if after != before:
+            self._replace_manifest(after)
+            self._delete(before.column_files)
+
+    def _replace_manifest(self, manifest: Manifest) -> None:
+        self.now.checker.finish()  # nothing that was made from a damaged file may last
         sync_folder(self.root / PARTS)
-        after.write(self.root)
-        self.now = self.now.after(after)
-        self._delete(before.column_files)
+        manifest.write(self.root)
+        self.now = self.now.after(manifest)
 
     def sweep(self) -> None:
         """Delete the files that were written but never committed. No task may be running."""
@@ -175,11 +191,16 @@ def writing(root: Path, *, create: bool = False) -> Iterator[Writer]:
     try:
         (root / HOLDER).write_text(f"process {os.getpid()} on {socket.gethostname()}")
         if not (root / MANIFEST).exists():
-            Manifest().write(root)
+            Manifest(id=uuid.uuid4().hex).write(root)
         (root / PARTS).mkdir(exist_ok=True)
         writer = Writer(root)
         writer.sweep()
-        yield writer
+        try:
+            yield writer
+        except TailwiseError:
+            with suppress(TailwiseError):
+                writer.sweep()  # what was unpacked in vain may hold a withdrawn picture
+            raise
         writer.sweep()
     finally:
         (root / HOLDER).unlink(missing_ok=True)

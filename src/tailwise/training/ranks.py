@@ -11,7 +11,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tailwise.devices import pick_device
-from tailwise.errors import TailwiseError
+from tailwise.errors import TailwiseError, require
+from tailwise.feed.ranks import launched_as
 
 Result = TypeVar("Result")
 
@@ -53,9 +54,14 @@ class Ranks:
 @contextmanager
 def joined(name: str | None) -> Iterator[Ranks]:
     device = pick_device(name)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not dist.is_initialized():
+    if launched_as().world_size == 1 and not dist.is_initialized():
         yield Ranks(device)
         return
+    require(
+        dist.is_initialized() or "WORLD_SIZE" in os.environ,
+        f"This is one of {launched_as().world_size} tasks, which would each train alone. Start one "
+        "torchrun on each node, as examples/slurm/train.sbatch does.",
+    )
     if device.type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))))
     if ours := not dist.is_initialized():

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.errors import TailwiseError, require
+from tailwise.feed.settings import TEMPLATE
 
 BUILT_IN = Path(__file__).with_name("recipes")
 CHOICES = {
@@ -57,7 +58,7 @@ class Recipe:
     vocabulary: int = 0
     hardness: float = 1.0
     loss: str = "softmax"
-    template: str = "a photo of a {c}."
+    template: str = TEMPLATE
     betas: tuple[float, float] = (0.9, 0.95)
     weight_decay: float = 0.2
     max_norm: float = 0.0

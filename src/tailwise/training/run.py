@@ -16,11 +16,12 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from tailwise.errors import TailwiseError, counted, notice, require
+from tailwise.errors import TailwiseError, counted, require
 from tailwise.feed import run_record
+from tailwise.feed.captions import require_texts
 from tailwise.models.weights import find_model
 from tailwise.store.files import sync_folder
-from tailwise.store.plans import SavedPlan, with_pictures
+from tailwise.store.plans import SavedPlan, open_plan, with_pictures
 from tailwise.store.snapshot import Snapshot
 from tailwise.training import metrics
 from tailwise.training.loop import Loop, blaming
@@ -44,8 +45,8 @@ def run(
     )
     models = [out / f"stage-{number}" for number in range(1, len(recipe.stages))] + [out / "model"]
     with joined(device) as ranks, _stopping() as stop, ExitStack() as held:
-        version = ranks.by_first(lambda: _claim(out, pool, wanted, recipe, ranks.count, held))
-        loop = Loop(recipe, SavedPlan(Snapshot.open(pool.root), version), out, ranks, stop)
+        name = ranks.by_first(lambda: _claim(out, pool, wanted, recipe, ranks.count, held))
+        loop = Loop(recipe, open_plan(Snapshot.open(pool.root), name), out, ranks, stop)
         for number, stage in enumerate(recipe.stages, 1):
             if ranks.by_first(models[number - 1].exists):
                 continue
@@ -62,7 +63,7 @@ def run(
         last = ranks.by_first(lambda: metrics.read(out)[-1])
     return {
         "model": str(models[-1]) if finished else None,
-        "plan": version,
+        "plan": loop.plan.version,
         "rank": ranks.rank,
         **last,
     }
@@ -96,7 +97,7 @@ def _claim(
                 "with its own settings, or name a new folder with --out."
             )
     run_record.write(out, plan, recipe=settings)
-    return plan.version
+    return plan.name_to_reopen
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,19 +116,15 @@ def _check(plan: SavedPlan, recipe: Recipe, ranks: int) -> None:
             f"A batch of {stage.batch:,} must divide among {ranks} ranks and fit an epoch of "
             f"{min(plan.epoch_lengths):,}. Choose another with --set batch=N.",
         )
-    unlabelled, uncaptioned = plan.facts["without_label"], plan.facts["without_caption"]
+    unlabelled = plan.facts["without_label"]
     if recipe.objective == "classifier":
         require(
             not unlabelled,
             f"In {plan.version}, {counted(unlabelled, 'samples have')} no label. Leave those out "
             'with `tailwise plan --where "label is not null"`.',
         )
-    elif uncaptioned and unlabelled:
-        require(
-            min(uncaptioned, unlabelled) < len(plan.strata.members),
-            f"No sample of {plan.version} has a caption, or a label to make one from.",
-        )
-        notice(f"Up to {min(uncaptioned, unlabelled):,} samples get an empty caption.")
+    else:
+        require_texts(plan)
 
 
 def _start(loop: Loop, kind: type[Objective]) -> Path:

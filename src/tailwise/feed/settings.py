@@ -1,0 +1,3 @@
+"""The defaults of feeding that `--help` and the recipes need without torch."""
+
+TEMPLATE = "a photo of a {c}."
