@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tailwise.columns.rules import Rules
+from tailwise.columns.schemas import stored_table
 from tailwise.models.loaded import Models
 from tailwise.models.settings import CleanSettings
-from tailwise.stages.embed_task import pair_encoder, score_captions
-from tailwise.stages.recaption import CaptionTask
+from tailwise.steps.caption_scores import pair_encoder, score_captions
+from tailwise.steps.recaption import CaptionTask
 from tailwise.store.snapshot import Snapshot
 
 
@@ -23,8 +25,9 @@ def main():
     parser.add_argument("--pictures", type=int, default=32)
     args = parser.parse_args()
     pool, models, rows = Snapshot.open(args.pool), Models(), np.arange(args.pictures)
-    own = np.asarray(pool.table("fits")["score"])[rows]
-    print(f"δ {pool.delta}; the pictures' own captions score {own.mean():.3f}")
+    delta = Rules.of(pool).delta
+    own = np.asarray(stored_table(pool, "caption_scores")["score"])[rows]
+    print(f"δ {delta}; the pictures' own captions score {own.mean():.3f}")
     for name in args.models:
         settings = CleanSettings(captioner=name)
         models.captioner(settings, None)
@@ -33,9 +36,9 @@ def main():
         rate = len(rows) / (time.perf_counter() - started)
         captions = [text if isinstance(text, str) else "" for text in captions]
         _, scores = score_captions(
-            pair_encoder(pool, models), pool.array("pair_image")[rows], captions
+            pair_encoder(pool, models), pool.array("pair_image_vectors")[rows], captions
         )
-        passed = np.sum(scores >= pool.delta)
+        passed = np.sum(scores >= delta)
         print(f"{name}: {rate:.2f}/s, score {scores.mean():.3f}, {passed} of {len(rows)} pass")
         print(*(f"  {caption}" for caption in captions[:8]), sep="\n", flush=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 import tailwise
-from tailwise.stages.clean import SAMPLE_ROWS
+from tailwise.steps.derive_delta import SAMPLE_ROWS
 from tailwise.vectors import threshold
 
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 import tailwise
 from tailwise.vectors.matching import match
 from tailwise.vectors.rows import UnitRows
-from tailwise.vectors.settings import ScoreSettings
+from tailwise.vectors.settings import GainSettings
 
 CHANGES = {
     "originals": lambda image: (image, 95),
@@ -45,7 +45,7 @@ def main():
     cosines = [others, *(np.sum(originals * some, 1) for some in copies)]
     for name, some in zip(["another photo", *list(CHANGES)[1:]], cosines, strict=True):
         print(f"{name:24}", *(f"{t}: {np.mean(some >= t):4.0%}" for t in (0.85, 0.9, 0.95)))
-    held_out = UnitRows(originals), np.arange(len(originals)), ScoreSettings.duplicate_cosine
+    held_out = UnitRows(originals), np.arange(len(originals)), GainSettings.duplicate_cosine
     print("excluded:", *(f"{match(some, *held_out)[1].mean():.0%}" for some in copies))
 
 

@@ -19,27 +19,26 @@ import pyarrow as pa
 from gain import exact_gains, prepared
 
 import tailwise
+from tailwise import graph
+from tailwise.columns.rules import EncoderState
 from tailwise.sources.sample import Reading, Sample, to_table
-from tailwise.stages.ledger import STREAM, Ledger
-from tailwise.store.manifest import Column
+from tailwise.steps.ledger import STREAM, Ledger
 from tailwise.store.writer import writing
 
 ADDED, PART_ROWS = 10_000, 2**18
-MADE_BY = {"settings": {"encoder": "given"}, "revision": None, "identity": {"size": 0}}
 
 
 def append(pool, vectors):
     with writing(pool, create=True) as writer:
         (pool / STREAM).mkdir(exist_ok=True)
-        if not writer.now.rows:
-            writer.commit({"image": Column(made_by=MADE_BY)})
+        graph.record_state(writer, "embed", EncoderState(identity={"size": 0}))
         for part in np.split(vectors, range(PART_ROWS, len(vectors), PART_ROWS)):
             ledger = Ledger(writer)
             ledger.enter_pushed(Reading(to_table([Sample("")] * len(part))))
             ledger.commit()
             values = {
-                "image": part,
-                "pictures": pa.table({"problem": pa.nulls(len(part), "string")}),
+                "image_vectors": part,
+                "picture_problems": pa.table({"problem": pa.nulls(len(part), "string")}),
             }
             writer.commit({name: writer.appended(name, value) for name, value in values.items()})
 

@@ -23,9 +23,10 @@ import pyarrow.parquet as pq
 from playwright.sync_api import sync_playwright
 
 import tailwise
+from tailwise.columns.schemas import SCHEMAS
 from tailwise.store.files import write_part
 from tailwise.store.manifest import Column, Part
-from tailwise.store.schemas import SCHEMAS
+from tailwise.store.schemas import LOOKUPS
 from tailwise.store.writer import writing
 
 WIDTH = 256
@@ -54,23 +55,23 @@ def made_up(folder, photos, captions, samples, clusters):
         def column(name, values, **more):
             return Column(parts=(Part(*write_part(writer.root, name, values)),), **more)
 
-        table, located = writer.now.table("samples"), theirs.now.table("samples")
+        table, located = writer.now.samples, theirs.now.samples
         for name in "file", "length", "stamp":
             values = located[name].take(np.arange(samples) % len(located))
             table = table.set_column(table.schema.get_field_index(name), name, values)
         sources = writer.now.lookup("sources").to_pylist()
         sources = pa.Table.from_pylist(
-            [sources[0] | {"root": os.fspath(photos.resolve())}], SCHEMAS["sources"]
+            [sources[0] | {"root": os.fspath(photos.resolve())}], LOOKUPS["sources"]
         )
         before = writer.now.column("samples")
         files = before.files | {"sources": write_part(writer.root, "sources", sources)[0]}
         gains = [random.random(samples, np.float32), *(pa.nulls(samples) for _ in range(5))]
         writer.commit(
             {
-                "samples": replace(column("samples", table), files=files, made_by=before.made_by),
-                "cluster": column("cluster", own.astype(np.int32)),
+                "samples": replace(column("samples", table), files=files),
+                "clusters": column("clusters", own.astype(np.int32)),
                 "gains": column("gains", pa.table(gains, schema=SCHEMAS["gains"])),
-                "score": column("score", np.arange(samples)),
+                "arrivals": column("arrivals", np.arange(samples)),
             }
         )
     tailwise.make_plan(folder / "pool", method="random")

@@ -18,7 +18,7 @@ from tailwise.images.framing import within
 from tailwise.models.captions import PICTURE_SIDE
 from tailwise.models.loaded import Models
 from tailwise.models.settings import PAIR_ENCODER, CleanSettings
-from tailwise.stages.clean import SAMPLE_ROWS
+from tailwise.steps.derive_delta import SAMPLE_ROWS
 from tailwise.vectors import threshold
 
 POOL, MOST_NOISE = 4000, 0.25
@@ -90,8 +90,8 @@ class Flickr:
         shuffled = threshold.shuffled_scores(pictures[some], pairs.texts[some], kinds)
         delta = threshold.derive(scores[some], shuffled)
         captions, texts = pairs.captions.copy(), pairs.texts.copy()
-        if recaption and len(misfits := np.flatnonzero(scores < delta)):
-            captions[misfits], texts[misfits] = self._new_captions(pairs.rows[misfits])
+        if recaption and len(mismatched := np.flatnonzero(scores < delta)):
+            captions[mismatched], texts[mismatched] = self._new_captions(pairs.rows[mismatched])
         kept = np.einsum("ij,ij->i", pictures, texts) >= delta
         return Pairs(pairs.rows[kept], captions[kept], texts[kept])
 

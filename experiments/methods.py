@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 import tailwise
+from tailwise.methods.method import without_repeats
+from tailwise.methods.presets.concepts import settings_for
+from tailwise.methods.settings import PlanOptions
 from tailwise.plans import selections
-from tailwise.plans.plan import Plan
+from tailwise.plans.plan import BY_GAIN_ALONE, Plan
 from tailwise.plans.quotas import in_units, share_out
-from tailwise.plans.settings import PlanSettings
+from tailwise.plans.settings import ALPHA
 from tailwise.plans.traits import Scored, Traits
 from tailwise.plans.trend import correction, fit_trend
 from tailwise.vectors.clustering import shared_direction
@@ -18,12 +21,21 @@ from tailwise.vectors.rows import UnitRows
 from tailwise.vectors.spread import spread
 
 
+def asked(pool, method, **options):
+    return PlanOptions(**{"fraction": pool.fraction, "seed": pool.seed} | options, method=method)
+
+
 def settings(pool, method, **options):
-    return PlanSettings(**{"fraction": pool.fraction, "seed": pool.seed} | options, method=method)
+    return asked(pool, method, **options).resolved()
 
 
-def by_strata(pool, strata, method="concepts", **options):
+def by_strata(pool, strata, method, **options):
     return Plan.from_strata(strata, settings(pool, method, **options))
+
+
+def cap(pool):
+    clusters = pool.linked.assignments
+    return Plan.from_strata(clusters, without_repeats(clusters, asked(pool, "cap")))
 
 
 def random(pool, **options):
@@ -34,12 +46,12 @@ def concepts(pool, clusters, without=(), **options):
     links, count = (clusters.repeat(4), pool.of_neighbours(clusters).ravel()), clusters.max() + 1
     traits = Traits.of([Scored(clusters, corrected(pool.gains), *links)], count)
     traits = replace(traits, **dict.fromkeys(without, np.ones(count)))
-    return Plan.from_strata(clusters, settings(pool, "concepts", **options), traits)
+    chosen = settings_for(np.bincount(clusters), asked(pool, "concepts", **options))
+    return Plan.from_strata(clusters, chosen, traits)
 
 
 def default(pool, **options):
-    own = {"auto_alpha": "alpha" not in options, "auto_repeat": "max_repeat" not in options}
-    return concepts(pool, pool.linked.assignments, **own, **options)
+    return concepts(pool, pool.linked.assignments, **options)
 
 
 def dynamics(pool, **options):
@@ -67,7 +79,7 @@ def informed(pool):
 
 def reclustered(pool, vectors, **options):
     found = tailwise.find_clusters(vectors, seed=pool.seed, **options)
-    return concepts(pool, found.assignments, auto_alpha="merge" not in options)
+    return concepts(pool, found.assignments, alpha=ALPHA if "merge" in options else "auto")
 
 
 def joint(pool, weight):
@@ -84,8 +96,10 @@ def corrected(gains):
 
 
 def by_gain(pool, gains, method="infogrowth", **options):
-    clusters = pool.linked.assignments if method == "combined" else None
-    return Plan.by_gain(gains, clusters, settings(pool, method, **options))
+    chosen = settings(pool, method, **options)
+    if method == "combined":
+        return Plan.by_cluster_and_gain(pool.linked.assignments, gains, chosen)
+    return Plan.of(*BY_GAIN_ALONE[method](gains, chosen), chosen)
 
 
 def pair_gains(pool, k=4, sides=("image", "text")):
@@ -160,4 +174,4 @@ def ucb_marks(pool, epochs):
             means[rows] += 0.8 * change
 
     head.learn(lessons(), epochs * length)
-    return pool.exam.marks(head)
+    return pool.exam.metrics(head)

@@ -20,8 +20,8 @@ from sets import TEACHER, Sets
 from tables import cell, markdown
 
 import tailwise
-from tailwise.trials.exams import RECALLS
-from tailwise.trials.leads import lead
+from tailwise.trials.held_out_set import RECALLS
+from tailwise.trials.improvement import improvement
 
 PLANS = {
     "random": {"method": "random"},
@@ -90,7 +90,7 @@ def agreement(foreseen, real):
         np.mean(foreseen[:, a] - foreseen[:, b]) * np.mean(real[:, a] - real[:, b]) > 0
         for a, b in pairs
     ]
-    clear = [lead(real[:, a], real[:, b])["clear"] for a, b in pairs]
+    clear = [improvement(real[:, a], real[:, b])["clear"] for a, b in pairs]
     return f"{sum(same)} of {len(same)} ({np.sum(same, where=clear, dtype=int)} of {sum(clear)})"
 
 

@@ -10,8 +10,8 @@ from sets import FLOODED, STUDENT, TEACHER, Sets
 
 import tailwise
 from tailwise.models.settings import PAIR_ENCODER
-from tailwise.trials.exams import Exam, hold_out
-from tailwise.trials.heads import LinearHead, PairHead
+from tailwise.trials.held_out_set import HeldOutSet, hold_out
+from tailwise.trials.probes import LinearProbe, PairProbe
 from tailwise.vectors.nearest import exact
 from tailwise.vectors.rows import UnitRows
 from tailwise.vectors.settings import PUBLISHED_MERGE
@@ -24,7 +24,7 @@ class Pool:
     teacher: np.ndarray
     student: np.ndarray
     targets: pa.Array
-    exam: Exam
+    exam: HeldOutSet
     seed: int
     fraction: float = 0.5
     more: dict = field(default_factory=dict)
@@ -56,16 +56,16 @@ class Pool:
 
     def head(self, **options):
         if self.labels is None:
-            return PairHead(self.student, self.targets, self.seed)
-        return LinearHead(self.student, self.labels.max() + 1, **options)
+            return PairProbe(self.student, self.targets, self.seed)
+        return LinearProbe(self.student, self.labels.max() + 1, **options)
 
     def lesson(self, rows):
         return self.student[rows], self.targets.take(rows)
 
-    def marks(self, rows, **options):
+    def metrics(self, rows, **options):
         head = self.head(**options)
         head.learn([self.lesson(rows)], len(rows))
-        return self.exam.marks(head)
+        return self.exam.metrics(head)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Cut:
             teacher=self.joined(lambda pictures: pictures.vectors(TEACHER)),
             student=self.joined(lambda pictures: pictures.vectors(STUDENT)),
             targets=targets,
-            exam=Exam.of(test.vectors(STUDENT)[rows], answers, targets),
+            exam=HeldOutSet.of(test.vectors(STUDENT)[rows], answers, targets),
             seed=self.seed,
             fraction=self.fraction,
         )
@@ -180,7 +180,9 @@ class Pools:
             teacher=flickr.vectors(TEACHER)[pairs.rows],
             student=flickr.vectors(STUDENT)[pairs.rows],
             targets=pa.array(pairs.captions),
-            exam=Exam.of(flickr.vectors(STUDENT, test=True), answers, pa.array(flickr.captions)),
+            exam=HeldOutSet.of(
+                flickr.vectors(STUDENT, test=True), answers, pa.array(flickr.captions)
+            ),
             seed=seed,
             fraction=len(arrived.rows) / len(pairs.rows) / 2,
             more={"texts": pairs.texts, "pair": flickr.vectors(PAIR_ENCODER)[pairs.rows]},

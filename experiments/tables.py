@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from pools import Pools
 
-from tailwise.trials.leads import lead
+from tailwise.trials.improvement import improvement
 
 LOPSIDED = ["long tail", "flooded", "Caltech-101"]
 TUNED = ["long tail", "flooded", "balanced", "Caltech-101", "Flickr8k"]
@@ -30,7 +30,7 @@ def drawn(plan, epochs):
 
 def trained(make, pool, epochs=2, **options):
     plan = make(pool)
-    return plan and pool.marks(drawn(plan, epochs), **options)
+    return plan and pool.metrics(drawn(plan, epochs), **options)
 
 
 def table(rows, columns, args):
@@ -48,7 +48,7 @@ def table(rows, columns, args):
 def cell(marks, baseline, is_first):
     if marks[0] is None:
         return ""
-    leads = map(lead, np.transpose(marks), np.transpose(baseline))
+    leads = map(improvement, np.transpose(marks), np.transpose(baseline))
     form = "{mark:.1f}" if is_first else "{lead:+.1f} ±{noise:.1f}"
     return " / ".join(form.format(**found) for found in leads).replace("-", "−")
 
@@ -72,7 +72,7 @@ def plans(pools):
         "`concepts`": m.default,
         "DynamiCS as published": m.published,
         "`dynamics`, rotating, at most 4 repeats": m.dynamics,
-        "`cap`": lambda pool: m.by_strata(pool, pool.linked.assignments, "cap"),
+        "`cap`": m.cap,
         "`density`": m.density,
         "`top-score`": m.top_score,
         "`infogrowth`": lambda pool: m.by_gain(pool, m.corrected(pool.gains)),
@@ -146,7 +146,7 @@ def noise(pools):
     rows = {
         "random": (None, m.random),
         "gain only": (None, gain),
-        "dropping misfits only": ("drop", m.random),
+        "dropping mismatched pairs only": ("drop", m.random),
         "recaptioning only": ("recaption", m.random),
         "both (joint gain, k = 4)": ("recaption", gain),
         **{f"both, {s} gain": ("recaption", partial(gain, sides=[s])) for s in ("image", "text")},
@@ -166,7 +166,7 @@ def two_phase(pools):
         pool = pools.get(name, seed)
         if not seed:
             print(f"{name}: two-phase saves {1 - len(phases(pool)) / len(pool.targets) / 6:.0%}")
-        return lambda rows_of: pool.marks(rows_of(pool))
+        return lambda rows_of: pool.metrics(rows_of(pool))
 
     def whole(pool):
         return drawn(m.random(pool, fraction=1), 6)

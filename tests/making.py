@@ -17,11 +17,11 @@ import torch
 from PIL import Image
 
 import tailwise
+from tailwise.columns.view import View
 from tailwise.remote import Remote
 from tailwise.sources.picture_bytes import read_pictures
 from tailwise.store.manifest import Manifest
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import View
 
 TWO_RANKS = [
     "-m",
@@ -73,7 +73,7 @@ def uid(n):
 
 
 def write_scored_shard(path, numbers):
-    """As `write_shard`, with keys of three digits and further fields that rise with n."""
+    """As `write_shard`, with keys of three digits and metadata that rise with n."""
     files = {}
     for n in numbers:
         record = {"uid": uid(n), "width": n, "clip_score": n / 100, "odd": n if n % 2 else None}

@@ -11,11 +11,11 @@ def decoded_in_processes(pool):
     """The batches' sizes in two parts, and how many sets of processes decoded them."""
     import multiprocessing
 
+    from tailwise.columns.view import View
     from tailwise.images.framing import Framing
     from tailwise.sources.picture_bytes import read_pictures
-    from tailwise.stages.decoding import Decoder, DecodingProcesses
+    from tailwise.steps.decoding import Decoder, DecodingProcesses
     from tailwise.store.snapshot import Snapshot
-    from tailwise.store.view import View
 
     pictures = read_pictures(View(Snapshot.open(pool)))
     batches = [dict(enumerate(pictures[start : start + 16])) for start in (0, 16, 32)]

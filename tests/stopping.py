@@ -15,7 +15,7 @@ from tailwise.store.manifest import Manifest
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [f"tailwise.stages.{name}" for name in ("embed_task", "searches", "cluster_fit")]
+    [f"tailwise.steps.{name}" for name in ("embed_task", "gain_searches", "cluster_fit")]
     + [f"transformers.models.{name}.modeling_{name}" for name in ("dinov2", "clip")]
 )
 

@@ -6,21 +6,24 @@ from typing import TYPE_CHECKING
 from tailwise.errors import TailwiseError, TailwiseWarning
 
 if TYPE_CHECKING:
+    from tailwise.api.jobs import add, clean, cluster, curate, embed, make_plan, score
+    from tailwise.api.own_columns import attach, compute, detach
+    from tailwise.api.pool import Pool
+    from tailwise.api.reports import report
+    from tailwise.api.stream import Stream
+    from tailwise.api.takedown import withdraw
+    from tailwise.api.training import evaluate, train
+    from tailwise.api.trials import trial
+    from tailwise.api.upkeep import prune, relocate
+    from tailwise.api.verification import verify
     from tailwise.exports.export import export
     from tailwise.feed.batch import Batch, normalize
     from tailwise.feed.dataset import Dataset
     from tailwise.feed.loader import Loader
     from tailwise.feed.sampler import Sampler
-    from tailwise.pipeline.jobs import add, clean, cluster, curate, embed, make_plan, score
-    from tailwise.pipeline.modelling import evaluate, train
-    from tailwise.pipeline.pool import Pool
-    from tailwise.pipeline.reporting import report
-    from tailwise.pipeline.stream import Stream
-    from tailwise.pipeline.takedown import withdraw
-    from tailwise.pipeline.trying import trial
-    from tailwise.pipeline.upkeep import prune, relocate
-    from tailwise.pipeline.verifying import verify
+    from tailwise.models.settings import Encoder
     from tailwise.plans.plan import Plan
+    from tailwise.steps.compute import Rows, Step
     from tailwise.vectors.clustering import find_clusters
     from tailwise.vectors.gain import information_gain
     from tailwise.vectors.kmeans import kmeans
@@ -28,17 +31,23 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "Dataset",
+    "Encoder",
     "Loader",
     "Plan",
     "Pool",
+    "Rows",
     "Sampler",
+    "Step",
     "Stream",
     "TailwiseError",
     "TailwiseWarning",
     "add",
+    "attach",
     "clean",
     "cluster",
+    "compute",
     "curate",
+    "detach",
     "embed",
     "evaluate",
     "export",
@@ -65,22 +74,26 @@ _HOMES = {
     "Dataset": "feed.dataset",
     "Loader": "feed.loader",
     "Sampler": "feed.sampler",
-    "Pool": "pipeline.pool",
-    "Stream": "pipeline.stream",
-    "withdraw": "pipeline.takedown",
-    "prune": "pipeline.upkeep",
-    "relocate": "pipeline.upkeep",
-    "verify": "pipeline.verifying",
-    "train": "pipeline.modelling",
-    "evaluate": "pipeline.modelling",
-    "trial": "pipeline.trying",
-    "report": "pipeline.reporting",
+    "Pool": "api.pool",
+    "Stream": "api.stream",
+    "withdraw": "api.takedown",
+    "prune": "api.upkeep",
+    "relocate": "api.upkeep",
+    "verify": "api.verification",
+    "train": "api.training",
+    "evaluate": "api.training",
+    "trial": "api.trials",
+    "report": "api.reports",
+    "Encoder": "models.settings",
+    "Rows": "steps.compute",
+    "Step": "steps.compute",
+    **dict.fromkeys(["attach", "compute", "detach"], "api.own_columns"),
     "Plan": "plans.plan",
     "find_clusters": "vectors.clustering",
     "information_gain": "vectors.gain",
     "kmeans": "vectors.kmeans",
     **dict.fromkeys(
-        ["add", "clean", "cluster", "curate", "embed", "make_plan", "score"], "pipeline.jobs"
+        ["add", "clean", "cluster", "curate", "embed", "make_plan", "score"], "api.jobs"
     ),
 }
 

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -50,9 +51,13 @@ def _map_once(path: Path) -> NDArray[Any]:
     return map_array(path)
 
 
-class _ByName(pickle.Pickler):
+class _ByName(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle also sends a class that a user has defined in a script or a notebook."""
+
     def reducer_override(self, value: object) -> Any:
-        return (_map_once, (_files[id(value)],)) if id(value) in _files else NotImplemented
+        if id(value) in _files:
+            return _map_once, (_files[id(value)],)
+        return super().reducer_override(value)
 
 
 def packed(value: object) -> bytes:

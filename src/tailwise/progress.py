@@ -52,7 +52,8 @@ def progress(
         rate = finished / elapsed
         left = duration((total - done - finished) / rate)
         state = f"{done + finished:,}/{total:,} {unit}, {rate:,.1f}/s, about {left} left"
-        state += f", {note}" * bool(note)
+        if note:
+            state += f", {note}"
         bar.update(task, advance=amount, description=state)
         if not on_terminal and elapsed >= next_line and done + finished < total:
             print(f"{label}: {state}", file=sys.stderr, flush=True)

@@ -155,7 +155,9 @@ def _listing(url: str) -> dict[str, tuple[int, str]]:
         return {}
     start = len(url) - len(f"{PROTOCOL}://") + 1
     inside = (entry for entry in entries if entry["name"][start:])
-    return {e["name"][start:] + "/" * (e["type"] == "directory"): _survey(e) for e in inside}
+    return {
+        e["name"][start:] + ("/" if e["type"] == "directory" else ""): _survey(e) for e in inside
+    }
 
 
 @lru_cache(1)

@@ -1,5 +1,6 @@
-"""How a stage's tasks are run: `task(part) -> result`, with the results in the parts' order."""
+"""How a step's tasks are run: `task(part) -> result`, with the results in the parts' order."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -64,6 +65,13 @@ class Engine:
     threads: Map = local_map
     gpus: Map | None = None
     device: str | None = None
+
+
+def core_count() -> int:
+    """A Ray worker's share of the cores, or else all that this process may use."""
+    import loky
+
+    return int(os.environ.get("OMP_NUM_THREADS") or min(loky.cpu_count(), MOST_PROCESSES))
 
 
 def prefetch(

@@ -8,7 +8,7 @@ from pathlib import Path
 from isolation import isolated
 
 from tailwise.models.loaded import Models
-from tailwise.stages.embed import part_rows_for_gpu_workers
+from tailwise.steps.embed import part_rows_for_gpu_workers
 
 
 def test_rays_tests_pass_in_a_network_namespace_with_only_loopback():

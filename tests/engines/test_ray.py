@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from colours import swapped, write_patches
+from colours import patch, swapped, write_patches
 from isolation import has_only_loopback
 from making import blobs, command, run, unit, write_shard
 from on_ray import decoded_in_processes, whereabouts
@@ -34,9 +34,9 @@ pytestmark = pytest.mark.skipif(not has_only_loopback(), reason="test_offline.py
 def cluster():
     """A head with one core and two GPUs that exist only in Ray's books."""
     own = {"PYTHONPATH": str(Path(__file__).parents[1])}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patched:
         for name, value in (PRIVATE | own).items():
-            patch.setenv(name, value)
+            patched.setenv(name, value)
         from ray.cluster_utils import Cluster
 
         with keeping_to_this_machine():
@@ -56,7 +56,7 @@ def node(**more):
 
 
 def embedded(pool):
-    image = Manifest.read(pool).columns.get("image") if (pool / MANIFEST).exists() else None
+    image = Manifest.read(pool).columns.get("image_vectors") if (pool / MANIFEST).exists() else None
     return image.rows if image else 0
 
 
@@ -86,6 +86,28 @@ def test_two_nodes_give_the_local_pool_though_one_is_killed(tmp_path, cluster, c
         assert np.array_equal(tailwise.Pool(pool).vectors(name), local.vectors(name))
     assert tailwise.Pool(pool).plan().fingerprint == local.plan().fingerprint
     assert not tailwise.verify(pool)["problems"]
+
+
+def test_a_users_step_and_encoder_run_on_the_workers(tmp_path, cluster):
+    class Own:
+        """Defined here, so that no worker can import it."""
+
+        reads, writes = ("picture",), {"process": int, "red": int}
+
+        def compute(self, rows):
+            reds = [picture.getpixel((0, 0))[0] for picture in rows["picture"]]
+            return {"process": [os.getpid()] * len(rows), "red": reds}
+
+        def encode(self, pictures):
+            return [[1, picture.getpixel((0, 0))[0], os.getpid() != driver] for picture in pictures]
+
+    driver, engine = os.getpid(), {"ray_address": cluster.address}
+    pool = tailwise.add(write_patches(tmp_path / "a.tar", range(300)), pool=tmp_path / "own")
+    tailwise.compute(tailwise.embed(pool, encoder=Own(), **engine), Own(), **engine)
+    table = pool.table(["process", "red"]).to_pydict()
+    assert table["red"] == [patch(n).getpixel((0, 0))[0] for n in range(300)]
+    assert driver not in table["process"]
+    assert pool.vectors()[:, 2].all()
 
 
 def test_pruned_searches_votes_and_exports_are_the_local_ones(tmp_path, cluster, pool):

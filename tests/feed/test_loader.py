@@ -48,7 +48,7 @@ def test_each_pass_is_the_next_epoch_with_each_rows_own_sample(plan, workers):
         batches = list(loader)
         assert len(batches) == len(loader) == 4
         assert torch.cat([b.rows for b in batches]).tolist() == plan.epoch(epoch)[:28].tolist()
-        images, captions, labels, rows, _ = batches[0]
+        images, captions, labels, rows, *_ = batches[0]
         assert (images.dtype, images.shape) == (torch.uint8, (7, 3, 40, 48))
         assert captions == [f"caption {row}" for row in rows]
         assert torch.equal(labels, rows % 3)

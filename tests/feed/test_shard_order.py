@@ -14,7 +14,7 @@ from tailwise.feed import cache, jobs
 from tailwise.plans import kernels, windows
 from tailwise.plans.epoch import Strata
 from tailwise.plans.settings import PlanSettings
-from tailwise.stages import pieces
+from tailwise.versions import pieces
 
 
 def both_orders(clusters, piece_rows, **options):

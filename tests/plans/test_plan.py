@@ -10,7 +10,9 @@ from tailwise import Plan, TailwiseError
 from tailwise.plans.epoch import Epoch, Strata
 from tailwise.plans.kernels import permute
 from tailwise.plans.quotas import expected_quotas
-from tailwise.plans.settings import DRAWS, PlanSettings
+from tailwise.plans.settings import PlanSettings
+
+DRAWS = ("rotate", "independent", "static")
 
 
 def clusters_of(*sizes):

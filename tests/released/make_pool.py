@@ -20,9 +20,10 @@ from colours import Server, colour, patch, swapped, train_clip, write_patches
 from making import encoded, write_folder
 
 import tailwise
-from tailwise.plans.settings import METHODS
 
 HOME = Path("/example")
+METHODS = ("auto", "concepts", "classes", "dynamics", "combined", "infogrowth", "two-phase")
+METHODS += ("random", "cap", "density", "top-score")
 
 
 def write_sources(data):

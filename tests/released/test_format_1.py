@@ -7,10 +7,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from colours import write_patches
-from released.make_pool import HOME, described, loader_of
+from making import part_files
+from released.make_pool import HOME, METHODS, described, loader_of
 
 import tailwise
-from tailwise.plans.settings import METHODS
+from tailwise.api.summary import summarise
+from tailwise.store.manifest import Manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore::tailwise.TailwiseWarning")
 
@@ -89,3 +91,48 @@ def test_a_picture_that_it_excluded_later_stays_only_in_the_numbered_version(old
     with pytest.warns(tailwise.TailwiseWarning, match="early@1 keeps its epochs"):
         assert 5 in old_pool.plan("early@1").members()
     assert 5 not in old_pool.plan("early").members()
+
+
+def rewrite_manifest(pool, change):
+    record = json.loads((pool.path / "manifest.json").read_text())
+    change(record["columns"])
+    (pool.path / "manifest.json").write_text(json.dumps(record))
+
+
+def without_withdrawals_since(columns):
+    """The pool's steps and plans date from before its withdrawals."""
+    columns["blocked"]["made_by"]["rows"] = 0
+
+
+def currency(pool):
+    summary = summarise(pool)
+    plans = summary["plans"]
+    return summary["gains"]["current"], plans["default"]["current"], plans["early"]["current"]
+
+
+def test_what_was_up_to_date_or_not_stays_so_through_the_upgrade(tmp_path, old_pool):
+    assert currency(old_pool) == (False, False, False)
+    rewrite_manifest(old_pool, without_withdrawals_since)
+    assert currency(old_pool) == (True, True, False)
+    tailwise.relocate(HOME, tmp_path, old_pool)
+    assert currency(old_pool) == (True, True, False)
+
+
+@pytest.mark.parametrize("delta", [0.5, 0.4])
+def test_its_clusters_are_fitted_anew_only_if_their_rules_had_changed(tmp_path, old_pool, delta):
+    rewrite_manifest(old_pool, lambda c: c["clean"]["made_by"]["settings"].update(delta=delta))
+    before = part_files(old_pool, "clusters")
+    tailwise.relocate(HOME, tmp_path, old_pool)
+    tailwise.curate(pool=old_pool, encoder=tmp_path / "model", pair_encoder=tmp_path / "model")
+    assert (part_files(old_pool, "clusters") == before) == (delta == 0.5)
+
+
+def test_an_upgrade_that_is_stopped_before_its_commit_changes_nothing(old_pool, monkeypatch):
+    before = old_pool.table()
+    with monkeypatch.context() as patched, pytest.raises(SystemExit):  # noqa: PT012
+        patched.setattr(Manifest, "write", lambda *_: exit(1))
+        tailwise.prune(pool=old_pool)
+    assert old_pool.table() == before
+    tailwise.prune(pool=old_pool)
+    assert old_pool.table() == before
+    assert len([*old_pool.path.glob("parts/plan-default-*.json")]) == 1

@@ -76,7 +76,7 @@ def test_a_plan_is_checked_as_it_opens_and_can_be_made_again(pool):
 
 def test_damaged_vectors_stop_only_the_work_that_needs_them(pool):
     expected = batches(pool)
-    with flipped(path := pool.path / part_files(pool, "image")[0]):
+    with flipped(path := pool.path / part_files(pool, "image_vectors")[0]):
         assert batches(pool) == expected
         with pytest.raises(TailwiseError, match=f"{path.name} is damaged"):
             tailwise.cluster(pool, refit=True)
@@ -86,7 +86,7 @@ def test_a_damaged_part_is_never_joined_into_a_sound_looking_one(tmp_path):
     for n in range(7):
         pool = tailwise.add(write_shard(tmp_path / f"{n}.tar", [n]), pool=tmp_path / "pool")
     with (
-        flipped(pool.path / part_files(pool, "fields")[0]),
+        flipped(pool.path / part_files(pool, "metadata")[0]),
         pytest.raises(TailwiseError, match="damaged"),
     ):
         tailwise.add(write_shard(tmp_path / "7.tar", [7]), pool=pool)

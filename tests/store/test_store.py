@@ -61,7 +61,7 @@ def test_a_newer_format_is_refused(pool):
 
 
 def test_a_lost_part_is_named(pool):
-    (lost,) = pool.path.glob("parts/image-*")
+    (lost,) = pool.path.glob("parts/image_vectors-*")
     lost.unlink()
     with pytest.raises(TailwiseError, match=f"{lost.name} is missing"):
         pool.vectors()
@@ -69,7 +69,7 @@ def test_a_lost_part_is_named(pool):
 
 def test_parts_open_without_tailwise(pool):
     columns = json.loads((pool.path / "manifest.json").read_text())["columns"]
-    vectors = np.load(pool.path / columns["image"]["parts"][0]["file"])
+    vectors = np.load(pool.path / columns["image_vectors"]["parts"][0]["file"])
     samples = pa.ipc.open_file(pool.path / columns["samples"]["parts"][0]["file"]).read_all()
     assert np.array_equal(vectors, pool.vectors())
     assert samples["key"] == pool.table()["key"]

@@ -10,9 +10,9 @@ from making import blobs, run, write_shard
 import tailwise
 from tailwise import TailwiseError, TailwiseWarning
 from tailwise.store.snapshot import Snapshot
-from tailwise.trials import exams, heads
-from tailwise.trials.leads import lead
-from tailwise.trials.lessons import Lessons
+from tailwise.trials import held_out_set, probes
+from tailwise.trials.improvement import improvement
+from tailwise.trials.training_data import TrainingData
 
 SIZES = [1500, 800] + [12] * 28
 
@@ -50,7 +50,7 @@ def test_a_balancing_plan_wins_on_the_tail_and_the_seeds_are_paired(lopsided):
 def test_every_head_sees_as_many_samples_and_none_that_is_held_out(lopsided):
     target, pool = lopsided
     held, now = np.arange(0, len(pool), 2), Snapshot.open(pool.path)
-    seen = np.vstack([v for v, _ in Lessons(now, target, held).of(pool.plan(), 1, 700)])
+    seen = np.vstack([v for v, _ in TrainingData(now, target, held).of(pool.plan(), 1, 700)])
     assert len(seen) == 700
     assert not {bytes(v) for v in seen} & {bytes(v) for v in pool.vectors()[held]}
 
@@ -74,14 +74,14 @@ def test_a_set_from_another_encoder_is_refused(lopsided, pool):
 
 def test_held_out_samples_leave_each_class_some_and_cover_the_rare_ones():
     labels = np.repeat(np.arange(5), [500, 10, 2, 1, 6])
-    held = exams.hold_out(pa.array(labels), np.random.default_rng(0))
+    held = held_out_set.hold_out(pa.array(labels), np.random.default_rng(0))
     assert np.bincount(labels[held]).tolist() == [100, 2, 1, 0, 2]
     captions = pa.array(map(str, range(1000)))
-    assert len(exams.hold_out(captions, np.random.default_rng(0))) == 250
+    assert len(held_out_set.hold_out(captions, np.random.default_rng(0))) == 250
 
 
 def test_words_are_found_in_any_script():
-    found, owners = heads.words(pa.array(["Two DOGS, naïve!", "", "黒猫 7"]))
+    found, owners = probes.words(pa.array(["Two DOGS, naïve!", "", "黒猫 7"]))
     assert found.to_pylist() == ["two", "dogs", "naïve", "黒", "猫", "7"]
     assert owners.tolist() == [0, 0, 0, 2, 2, 2]
 
@@ -89,7 +89,9 @@ def test_words_are_found_in_any_script():
 @pytest.mark.parametrize("seeds", [3, 5, 20])
 def test_pure_noise_is_called_clear_one_time_in_twenty(seeds):
     trials = np.random.default_rng(0).normal(size=(4000, 2, seeds))
-    assert np.mean([lead(*marks)["clear"] for marks in trials]) == pytest.approx(0.05, abs=0.01)
+    assert np.mean([improvement(*marks)["clear"] for marks in trials]) == pytest.approx(
+        0.05, abs=0.01
+    )
 
 
 def test_a_stale_plan_and_heads_that_only_guess_are_pointed_out(tmp_path, pool):
@@ -111,4 +113,4 @@ def test_plans_on_other_clusters_of_the_same_samples_compare_fairly(tmp_path, re
 
 
 def test_leads_that_tie_by_chance_are_not_certain():
-    assert not lead([50, 60, 75], [45, 55, 70])["clear"]
+    assert not improvement([50, 60, 75], [45, 55, 70])["clear"]

@@ -8,10 +8,10 @@ from tailwise import TailwiseError, TailwiseWarning
 from tailwise.vectors import cell_index, partition
 from tailwise.vectors.gain import entropy_gains, find_originals, open_index
 from tailwise.vectors.rows import UnitRows
-from tailwise.vectors.settings import INDEX_NAMES, Compute
+from tailwise.vectors.settings import Compute
 
 TOLERANCE = 0.001
-each_index = pytest.mark.parametrize("index", INDEX_NAMES)
+each_index = pytest.mark.parametrize("index", ["cells", "hnsw"])
 
 
 @pytest.fixture

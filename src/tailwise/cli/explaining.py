@@ -13,8 +13,8 @@ def lines(record: Record) -> Iterator[str]:
     yield f"Verdict   {': '.join(filter(None, [record['status'], reason]))}"
     yield from _captions(record)
     if record["label"] is not None:
-        was = record["original_label_name"]
-        yield f"Label     {record['label_name']}" + f", was {was}" * (was != record["label_name"])
+        label, was = record["label_name"], record["original_label_name"]
+        yield f"Label     {label}" if was == label else f"Label     {label}, was {was}"
     if match := record["excluded_match"]:
         yield f"Matches   {match['key']} in {match['source']}, at cosine {match['cosine']:.3f}"
     if original := record["original"]:
@@ -22,6 +22,9 @@ def lines(record: Record) -> Iterator[str]:
     yield from _gain(record)
     if record["cluster"] is not None:
         yield f"Cluster   {record['cluster']}, of {record['cluster_size']:,} samples"
+    for number, name in enumerate(record["own_columns"]):
+        value = "no value" if record[name] is None else str(record[name])[:TEXT_WIDTH]
+        yield f"{'' if number else 'Columns':<10}{name}: {value}"
     for version, rate in record["rates"].items():
         yield f"Plan      {version}: " + (f"{rate:.3g} draws an epoch" if rate else "never drawn")
 
@@ -31,7 +34,7 @@ def _captions(record: Record) -> Iterator[str]:
         removed = caption not in record["captions"]
         yield f"{'Was' if removed else 'Caption':<10}{_quoted(caption)}"
     if record["original_score"] is not None:
-        best = "best " * (len(record["original_captions"]) > 1)
+        best = "best " if len(record["original_captions"]) > 1 else ""
         delta = "" if record["delta"] is None else f"; δ is {record['delta']:.4g}"
         yield f"          {best}score {record['original_score']:.3f}{delta}"
     if record["new_caption"] is not None:
@@ -54,7 +57,7 @@ def _gain(record: Record) -> Iterator[str]:
     )
     for number, other in enumerate(record["neighbours"]):
         about = _quoted(other["caption"]) if other["caption"] else other["label_name"] or ""
-        yield f"{'Nearest' * (number == 0):<10}{other['cosine']:.3f}  {other['key']}  {about}"
+        yield f"{'' if number else 'Nearest':<10}{other['cosine']:.3f}  {other['key']}  {about}"
 
 
 def _quoted(text: str) -> str:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TextIO
 from tailwise.cli import explaining
 from tailwise.errors import TailwiseWarning, counted, inert
 from tailwise.models.settings import NO_CAPTIONER
-from tailwise.plans.settings import BY_GAIN, BY_SIZE, FILTERS
+from tailwise.plans.settings import FilterSettings
 from tailwise.sources.settings import in_one_line
 
 if TYPE_CHECKING:
-    from tailwise.pipeline.pool import Pool
+    from tailwise.api.pool import Pool
 
 Summary = dict[str, Any]
 SOURCE_PROBLEMS = 5
@@ -28,6 +28,7 @@ class Section(Flag):
     CLEANING = auto()
     GAINS = auto()
     CLUSTERS = auto()
+    OWN_COLUMNS = auto()
     PLANS = auto()
 
 
@@ -41,7 +42,7 @@ def show(
     reported: bool = False,
 ) -> None:
     """Print the sections, then what the plan does and how to train from it."""
-    from tailwise.pipeline.summary import summarise  # `--help` needs no pyarrow
+    from tailwise.api.summary import summarise  # `--help` needs no pyarrow
     from tailwise.store.files import REPORT, nearby
 
     summary = summarise(pool)
@@ -56,7 +57,8 @@ def show(
         if stars:
             before, after = stars["pool_share"], stars["epoch_share"]
             lines += ["", f"Stars are {before:.1%} of the pool and {after:.1%} of an epoch."]
-        lines += ["", f"Look inside: {nearby(pool.path / REPORT)}"] * reported
+        if reported:
+            lines += ["", f"Look inside: {nearby(pool.path / REPORT)}"]
         lines += _snippet(nearby(pool.path), summary["plans"][plan])
     print("\n".join(map(inert, lines)))
 
@@ -115,7 +117,9 @@ def _vectors(summary: Summary) -> Iterator[str]:
     if not (vectors := summary["vectors"]):
         yield "Vectors   none yet: run `tailwise curate`"
         return
-    origin = vectors["embeddings"] or f"{vectors['encoder']} at {vectors['size']} px"
+    origin = vectors["embeddings"] or vectors["encoder"]
+    if vectors["size"]:
+        origin += f" at {vectors['size']} px"
     yield f"Vectors   {origin}, {vectors['width']} wide"
     if vectors["pair_encoder"]:
         yield f"          {vectors['pair_encoder']} for pictures and captions together"
@@ -137,7 +141,7 @@ def _cleaning(summary: Summary) -> Iterator[str]:
     if cleaning["labels"]:
         checks.append(f"labels that the neighbours outvote: {cleaning['wrong_labels']}")
     for number, check in enumerate(checks):
-        yield f"{'Cleaning' * (number == 0):<10}{check}"
+        yield f"{'' if number else 'Cleaning':<10}{check}"
 
 
 def _gains(summary: Summary) -> Iterator[str]:
@@ -148,12 +152,10 @@ def _gains(summary: Summary) -> Iterator[str]:
     yield f"Gains     {gains['scored']:,} scored, k = {gains['neighbours']}; means: {means}"
     if not gains["current"]:
         yield "          The pool has changed since: run `tailwise curate`."
-    repeats, keeping = gains["repeats"], gains["duplicates"] == "keep"
-    if repeats["count"]:
-        yield (
-            f"          {repeats['count']:,} near-duplicates of {repeats['originals']:,} pictures"
-            + "; --duplicates drop leaves them out" * keeping
-        )
+    if (repeats := gains["repeats"])["count"]:
+        advice = "; --duplicates drop leaves them out" if gains["duplicates"] == "keep" else ""
+        pictures = f"{repeats['originals']:,} pictures"
+        yield f"          {repeats['count']:,} near-duplicates of {pictures}{advice}"
     for picture in repeats["placeholders"]:
         yield (
             f"          Likely a placeholder: {picture['key']} in {picture['source']} comes "
@@ -168,17 +170,23 @@ def _clusters(summary: Summary) -> Iterator[str]:
     merge, way = clusters["merge"], "linked from finer ones"
     if merge:
         way = f"from k = {clusters['k']:,} merged at cosine {merge:.2f}"
-    yield (
-        f"Clusters  {clusters['count']:,}, {way}, fitted on {clusters['fitted_on']:,} "
-        f"{'centred ' * clusters['centred']}vectors"
-        + f", text weight {clusters['text_weight']:g}"
-        * bool(clusters["text_weight"])
-    )
+    vectors = "centred vectors" if clusters["centred"] else "vectors"
+    if clusters["text_weight"]:
+        vectors += f", text weight {clusters['text_weight']:g}"
+    yield f"Clusters  {clusters['count']:,}, {way}, fitted on {clusters['fitted_on']:,} {vectors}"
     if clusters["joined"]:
         new = clusters["count"] - clusters["clusters"]
         yield f"          Since then {clusters['joined']:,} samples came, and {new:,} new clusters."
     if clusters["refit_due"]:
         yield "          A full refit is due: `tailwise curate --refit --clusters auto`."
+
+
+def _own_columns(summary: Summary) -> Iterator[str]:
+    for number, (name, column) in enumerate(summary["own_columns"].items()):
+        origin = f"computed by {column['computed_by']}" if column["computed_by"] else "attached"
+        state = "out of date: run its step again" if column["outdated"] else None
+        state = state or counted(column["values"], "values")
+        yield f"{'' if number else 'Columns':<10}{name}, {origin}; {state}"
 
 
 def _plans(summary: Summary) -> Iterator[str]:
@@ -198,26 +206,18 @@ WRITERS = {
     Section.CLEANING: _cleaning,
     Section.GAINS: _gains,
     Section.CLUSTERS: _clusters,
+    Section.OWN_COLUMNS: _own_columns,
     Section.PLANS: _plans,
 }
 
 
 def _heading(plan: Summary) -> Iterator[str]:
     settings = plan["settings"]
-    method, details = settings["method"], []
-    if method in BY_SIZE:
-        details.append(f"alpha {settings['alpha']:g}")
-    if method in BY_GAIN:
-        kind = "" if settings["gain"] == "all" else f"{settings['gain']} "
-        details.append(f"{'raw' if settings['raw_gain'] else 'corrected'} {kind}gain")
-    details += [settings["draw"], *["order shards"] * (settings["order"] == "shards")]
-    if "quarters" not in plan:
-        details.append(f"max repeat {settings['max_repeat'] or 'none'}")
+    details = ", ".join([settings["method"], *plan["details"]])
     lengths = " and ".join(f"{length:,}" for length in dict.fromkeys(plan["epoch_lengths"]))
-    yield (
-        f"Plan      {plan['version']}: {lengths} samples an epoch ({method}, {', '.join(details)})"
-    )
-    if filters := [f"--{name} {shlex.quote(settings[name])}" for name in FILTERS if settings[name]]:
+    yield f"Plan      {plan['version']}: {lengths} samples an epoch ({details})"
+    named = FilterSettings().updated(settings).filters
+    if filters := [f"--{name} {shlex.quote(text)}" for name, text in named.items()]:
         total = plan["samples"] + plan["filtered"]
         yield f"          from the {plan['samples']:,} of {total:,} that pass {' '.join(filters)}"
 
@@ -238,8 +238,7 @@ def _quarters(phases: list[list[float]]) -> Iterator[str]:
 
 
 def _largest(plan: Summary) -> Iterator[str]:
-    kind = "classes" if plan["settings"]["method"] == "classes" else "clusters"
-    smallest = plan["smallest_half"]
+    kind, smallest = plan["groups"], plan["smallest_half"]
     rows = [(f"  {_shortened(stratum['about'])}", stratum) for stratum in plan["largest"]]
     rows.append((f"Smallest half ({smallest['strata']:,} {kind})", smallest))
     yield ""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from tailwise.api import jobs
+from tailwise.api.pool import Pool
 from tailwise.errors import require
-from tailwise.pipeline import jobs
-from tailwise.pipeline.pool import Pool
 from tailwise.store.manifest import MANIFEST
 from tailwise.store.snapshot import Snapshot
 

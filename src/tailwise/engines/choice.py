@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 from tailwise.errors import require
+from tailwise.options import Option
 from tailwise.tasks import Engine
 
 ENGINES = ("local", "ray")
+
+EngineName = Annotated[
+    str | None, Option("ray uses all GPUs, or a cluster.", "|".join(ENGINES), "local")
+]
+RayAddress = Annotated[
+    str | None, Option("A Ray cluster.", "HOST:PORT|auto", "RAY_ADDRESS, or a new one")
+]
 
 
 @contextmanager

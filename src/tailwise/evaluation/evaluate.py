@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tailwise.columns.view import View
 from tailwise.devices import pick_device
 from tailwise.errors import counted, notice, require
 from tailwise.evaluation import prompts, scores, sets
@@ -24,7 +25,6 @@ from tailwise.sources.patterns import Pattern
 from tailwise.sources.picture_bytes import Picture, read_pictures
 from tailwise.store.manifest import MANIFEST
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import View
 from tailwise.tasks import prefetch, spans
 
 BATCH = 128

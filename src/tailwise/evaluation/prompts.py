@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from open_clip import IMAGENET_CLASSNAMES, OPENAI_IMAGENET_TEMPLATES
 from timm.data import ImageNetInfo
 
+from tailwise.columns.table import tally
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, require
 from tailwise.sources.delimited import lines_of
 from tailwise.sources.settings import Mistaken
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.table import tally
-from tailwise.store.view import View
 
 IMAGENET = "imagenet"
 ROWS_TO_COUNT = 2**18

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, require
 from tailwise.sources.discovery import discover
 from tailwise.sources.patterns import Pattern
 from tailwise.sources.settings import ReadSettings
-from tailwise.stages.add import add
-from tailwise.store.view import View
+from tailwise.steps.add import add
 from tailwise.store.writer import writing
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
+from tailwise.columns import uids
 from tailwise.errors import notice, require
 from tailwise.exports.request import Output, Request
 from tailwise.mapped import blocks, scratch
-from tailwise.store import uids
 
 
 def subset(request: Request) -> Output:

@@ -1,22 +1,22 @@
 """One export, from the request to the finished file."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Annotated, Any
 
-from tailwise.engines.choice import running
+from tailwise.engines.choice import EngineName, RayAddress, running
 from tailwise.errors import require
 from tailwise.exports import datacomp, log, papers, shards, tables
 from tailwise.exports.destination import announce, check, size, whole_or_absent
 from tailwise.exports.request import Output, Request
 from tailwise.exports.settings import SHARD_SIZE, Epochs, epoch_numbers
 from tailwise.mapped import spilling
+from tailwise.options import Option, PathName
 from tailwise.plans.plan import Plan
 from tailwise.progress import progress
 from tailwise.remote import place
-from tailwise.store.plans import saved
+from tailwise.versions.saved_plan import saved
 
 WRITERS: dict[str, Callable[[Request], Output]] = {
     "webdataset": shards.webdataset,
@@ -31,14 +31,14 @@ WRITERS: dict[str, Callable[[Request], Output]] = {
 @spilling()
 def export(
     plan: Plan,
-    format: str,
-    out: str | os.PathLike[str],
+    format: Annotated[str, Option(f"{', '.join(WRITERS)}.", "NAME")],
+    out: Annotated[PathName, Option("The file, or for webdataset the folder.", "PATH|s3://")],
     *,
-    epochs: Epochs | None = None,
-    shard_size: int = SHARD_SIZE,
-    overwrite: bool = False,
-    engine: str | None = None,
-    ray_address: str | None = None,
+    epochs: Annotated[Epochs | None, Option("One epoch, or several.", "N|A-B", "0")] = None,
+    shard_size: Annotated[int, Option("The samples in a tar.", "N")] = SHARD_SIZE,
+    overwrite: Annotated[bool, Option("Replace an earlier export.")] = False,
+    engine: EngineName = None,
+    ray_address: RayAddress = None,
 ) -> dict[str, Any]:
     """Write the plan to `out`, whole or not at all. The result says what was written."""
     format = format.lower()

@@ -13,8 +13,8 @@ from tailwise.errors import TailwiseError, notice
 from tailwise.remote import Place
 from tailwise.store.checksums import DamagedFile
 from tailwise.store.files import EXPORTS, write_json
-from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
+from tailwise.versions.saved_plan import SavedPlan
 
 OF_ALL_ROWS = ("parquet", "dynamics-json", "report")
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tailwise.columns.gains import gain
+from tailwise.columns.rules import Rules
+from tailwise.columns.selecting import mask_where
+from tailwise.columns.stored import Mask, mask
+from tailwise.columns.view import View
 from tailwise.errors import notice, require
 from tailwise.exports.request import Output, Request, mean_bytes
 from tailwise.feed.captions import completed
 from tailwise.mapped import blocks, gathered
-from tailwise.store.gains import gain
-from tailwise.store.selecting import mask_where
-from tailwise.store.stored import Mask, mask
-from tailwise.store.view import View
 
 SUSPECTS = 10_000
 
@@ -49,7 +50,7 @@ def dynamics(request: Request) -> Output:
         )
     if plan.settings.draw == "rotate" or len(plan.epoch_lengths) > 1:
         notice("This format holds mean rates alone: its reader draws anew, and does not rotate.")
-    if plan.pinned.cleaning:
+    if Rules.of(plan.pinned).cleaning:
         notice("This format holds no captions or labels, so those that were repaired are lost.")
 
     def chunks() -> Iterator[dict[str, float]]:

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.columns.stored import Mask, Values
+from tailwise.columns.view import View
 from tailwise.feed.captions import completed
 from tailwise.mapped import scratch
 from tailwise.plans.epoch import Draws
-from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.stored import Mask, Values
-from tailwise.store.view import View
 from tailwise.tasks import Map, local_map, spans
+from tailwise.versions.saved_plan import SavedPlan
 
 CHUNK, PROBE = 2**16, 2**12
 

@@ -6,7 +6,6 @@ from numbers import Integral
 
 from tailwise.errors import require
 
-FORMATS = ("webdataset", "datacomp", "dynamics-json", "infogrowth-json", "csv", "parquet")
 SHARD_SIZE = 10_000
 MAX_EPOCHS = 10_000
 

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tailwise.columns import metadata, user
+from tailwise.columns.stored import Stored
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, notice
 from tailwise.exports.destination import RECORD, arriving
 from tailwise.exports.request import Output, Request, captioned, mean_bytes
@@ -17,10 +20,8 @@ from tailwise.images.decode import UnreadablePicture
 from tailwise.plans.epoch import Draws
 from tailwise.remote import Place, is_remote
 from tailwise.sources.picture_bytes import read_ahead, read_pictures
-from tailwise.store import fields
-from tailwise.store.plans import SavedPlan, with_pictures
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import View
+from tailwise.versions.saved_plan import SavedPlan, with_pictures
 
 BLOCK = 512
 SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"RI": "webp"}
@@ -35,7 +36,7 @@ def webdataset(request: Request) -> Output:
 
     def write(folder: Place, advance: Callable[[int], None]) -> None:
         plan, size, misnamed = request.plan, request.shard_size, 0
-        task = ShardWriter(plan, request.pool, fields.types(request.pool), folder, size)
+        task = ShardWriter(plan, request.pool, metadata.types(request.pool), folder, size)
         for epoch in request.epochs:
             parts = ((epoch, *part) for part in enumerate(request.drawn(epoch, size)))
             sizes = {}
@@ -64,7 +65,7 @@ class ShardWriter:
 
     plan: SavedPlan
     pool: Snapshot
-    further: dict[str, pa.DataType]
+    metadata_types: dict[str, pa.DataType]
     folder: Place
     shard_size: int
 
@@ -100,14 +101,17 @@ class ShardWriter:
         yield bytes(2 * BLOCK)
 
     def _records(self, view: View) -> Iterator[dict[str, Any]]:
-        """Each sample's further fields, and where in the pool it came from."""
+        """Each sample's metadata and users' columns, and where in the pool it came from."""
         pool = self.pool
-        columns = {n: fields.read(pool, n, type_, view.rows) for n, type_ in self.further.items()}
+        columns = {
+            n: metadata.read(pool, n, type_, view.rows) for n, type_ in self.metadata_types.items()
+        }
+        columns |= {name: user.read(Stored(pool, view.rows), name) for name in user.names(pool)}
         origins = view.rows.tolist(), view.samples["key"].to_pylist()
         for row, key, *values in zip(
             *origins, *(c.to_pylist() for c in columns.values()), strict=True
         ):
-            yield fields.nested(zip(columns, values, strict=True)) | {"row": row, "key": key}
+            yield metadata.nested(zip(columns, values, strict=True)) | {"row": row, "key": key}
 
 
 def _member(name: str, content: bytes) -> tuple[bytes, ...]:

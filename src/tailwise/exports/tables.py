@@ -10,17 +10,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from tailwise.columns.table import PINNED, Columns
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.exports.request import PROBE, Output, Request, captioned, mean_bytes
 from tailwise.remote import is_remote
-from tailwise.store.plans import with_pictures
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.table import Columns
-from tailwise.store.view import View
 from tailwise.tasks import spans
+from tailwise.versions.saved_plan import with_pictures
 
 ROW_GROUP = 2**18
-PINNED = ("caption", "captions", "label", "label_name")
 CSV = pa.schema({"filepath": pa.string(), "title": pa.string()})
 # What pandas reads as a missing value, quoted or not, and what a spreadsheet would run.
 MISREAD = (

@@ -15,6 +15,7 @@ class Batch(NamedTuple):
     """`images` is uint8 (N, 3, H, W), or what the transform made of the pictures, collated.
 
     A missing caption is "" and a missing label -1. `tokens` is the tokenizer's result, if any.
+    `columns` has those that the Loader was asked for, by name.
     """
 
     images: Any
@@ -22,6 +23,7 @@ class Batch(NamedTuple):
     labels: torch.Tensor
     rows: torch.Tensor
     tokens: Any
+    columns: dict[str, Any]
 
 
 def normalize(

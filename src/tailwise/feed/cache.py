@@ -14,13 +14,13 @@ from typing import BinaryIO
 
 import numpy as np
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError
 from tailwise.plans.quotas import Ints
 from tailwise.remote import CONNECTIONS
 from tailwise.sources.picture_bytes import Picture, read_range
-from tailwise.store.plans import SavedPlan
-from tailwise.store.view import View
 from tailwise.tasks import prefetch
+from tailwise.versions.saved_plan import SavedPlan
 
 PREFIX = "tailwise-cache-"
 BACKGROUND_READS = 8

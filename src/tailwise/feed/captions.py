@@ -3,11 +3,11 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.columns.stored import Values
+from tailwise.columns.view import View
 from tailwise.errors import counted, notice, require
 from tailwise.feed.settings import TEMPLATE
-from tailwise.store.plans import SavedPlan
-from tailwise.store.stored import Values
-from tailwise.store.view import View
+from tailwise.versions.saved_plan import SavedPlan
 
 
 def completed(view: View, captions: Values, template: str | None = TEMPLATE) -> Values:
@@ -22,8 +22,7 @@ def completed(view: View, captions: Values, template: str | None = TEMPLATE) -> 
 
 def require_texts(plan: SavedPlan) -> None:
     """For a trainer that learns from text."""
-    facts = plan.facts  # those of format 1 give only an upper bound
-    lacking = facts.get("without_text", min(facts["without_caption"], facts["without_label"]))
+    lacking = plan.facts.without_text
     require(
         lacking < len(plan.strata.members),
         f"No sample of {plan.version} has a caption, or a class to make one from.",

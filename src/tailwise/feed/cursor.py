@@ -8,7 +8,7 @@ from typing import Any
 from tailwise.errors import counted, require
 from tailwise.feed.ranks import Replica, find_replica
 from tailwise.plans.plan import Plan
-from tailwise.store.versions import FOLLOWING
+from tailwise.store.plan_records import FOLLOWING
 
 STATE = ("plan", "fingerprint", "epoch", "consumed")
 

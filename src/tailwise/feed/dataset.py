@@ -12,6 +12,7 @@ import torch.utils.data
 from numpy.typing import NDArray
 from PIL import Image
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, counted, require
 from tailwise.feed.captions import completed
 from tailwise.feed.failures import Relocations, described, running_users_code
@@ -19,9 +20,8 @@ from tailwise.feed.settings import TEMPLATE
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.plan import Plan
 from tailwise.sources.picture_bytes import SourceError, fetch, read_pictures
-from tailwise.store.plans import with_pictures
 from tailwise.store.stacked import row_numbers
-from tailwise.store.view import View
+from tailwise.versions.saved_plan import with_pictures
 
 USE_THE_SAMPLER = (
     "Give the DataLoader sampler=tailwise.Sampler(plan), or train from tailwise.Loader(plan, ...)."
@@ -45,7 +45,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, str | int]]):
     ) -> None:
         plan = with_pictures(plan, "A Dataset")
         require(target in ("caption", "label"), f'target is {target!r}. Use "caption" or "label".')
-        unlabelled = plan.facts["without_label"]
+        unlabelled = plan.facts.without_label
         require(
             target == "caption" or not unlabelled,
             f"In {plan.version}, {counted(unlabelled, 'samples have')} no label. Use "

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, inert
 from tailwise.images.decode import UnreadablePicture
 from tailwise.remote import is_remote
 from tailwise.sources.picture_bytes import Picture
-from tailwise.store.plans import SavedPlan
-from tailwise.store.view import View
+from tailwise.versions.saved_plan import SavedPlan
 
 RELOCATION_SECONDS, SECONDS_BETWEEN_LOOKS = 60.0, 0.2
 

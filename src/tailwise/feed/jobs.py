@@ -63,7 +63,8 @@ class Jobs:
                 for piece, last in zip(
                     cache.pieces_of(job.draws.rows).tolist(), until, strict=True
                 ):
-                    upcoming += [piece] * (piece not in needed)
+                    if piece not in needed:
+                        upcoming.append(piece)
                     needed[piece] = max(last, needed.get(piece, 0))
                 waiting.append(job)
             job = waiting.pop(0)

@@ -1,7 +1,7 @@
 """The fast way from a plan to batches."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from tailwise.errors import TailwiseError, notice, require
 from tailwise.feed import workers as processes
 from tailwise.feed.batch import Batch
+from tailwise.feed.batch_columns import BatchColumns
 from tailwise.feed.cache import PieceCache
 from tailwise.feed.cursor import Cursor
 from tailwise.feed.jobs import Jobs
@@ -22,7 +23,7 @@ from tailwise.feed.workers import Made
 from tailwise.images.crops import Crop
 from tailwise.plans.plan import Plan
 from tailwise.remote import is_remote
-from tailwise.store.plans import with_pictures
+from tailwise.versions.saved_plan import with_pictures
 
 JOBS_FOR_WORKER = 2  # DataLoader's own number
 FAILURES_ALLOWED = 16  # beyond the share `max_failures`
@@ -33,7 +34,8 @@ class Loader(Cursor):
 
     Pictures are cropped to `size`, 224 by default. A `transform` gets each crop as a PIL image, or
     each whole picture if no size is given. A `tokenizer` gets each batch's captions. A sample that
-    has only a label gets the caption `template`, with its class in place of {c}.
+    has only a label gets the caption `template`, with its class in place of {c}. `columns` names
+    any of the pool's columns, for `batch.columns`.
 
     A picture that fails to load is replaced from its stratum and counted in `replaced`. Failures
     in more than the share `max_failures` of the samples stop the run.
@@ -53,6 +55,7 @@ class Loader(Cursor):
         transform: Callable[[Image.Image], Any] | None = None,
         tokenizer: Callable[[list[str]], Any] | None = None,
         template: str | None = TEMPLATE,
+        columns: Sequence[str] = (),
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
@@ -79,7 +82,13 @@ class Loader(Cursor):
                 "`tailwise plan --order shards` draws the same samples with far fewer."
             )
         self._maker = BatchMaker(
-            self._saved, None if whole else cropping, transform, tokenizer, template, pieces
+            self._saved,
+            None if whole else cropping,
+            transform,
+            tokenizer,
+            template,
+            pieces,
+            BatchColumns(self._saved, columns),
         )
         self.max_failures, self.replaced, self._excess = max_failures, 0, 0.0
         self._given, self._pass = 0, 0  # this rank's samples in the pass, and the pass's number

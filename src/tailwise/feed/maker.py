@@ -10,8 +10,10 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, default_collate
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, require
 from tailwise.feed.batch import Batch
+from tailwise.feed.batch_columns import BatchColumns
 from tailwise.feed.cache import PieceCache
 from tailwise.feed.captions import completed
 from tailwise.feed.failures import Relocations, described, running_users_code
@@ -22,8 +24,7 @@ from tailwise.images.crops import CHANCES, Crop
 from tailwise.images.decode import UnreadablePicture, decode
 from tailwise.plans.epoch import Epoch
 from tailwise.sources.picture_bytes import SourceError, read_ahead, read_pictures
-from tailwise.store.plans import SavedPlan
-from tailwise.store.view import View
+from tailwise.versions.saved_plan import SavedPlan
 
 Failure = UnreadablePicture | SourceError
 
@@ -39,7 +40,9 @@ class BatchMaker(Dataset[Made | TailwiseError]):
         tokenizer: Callable[[list[str]], Any] | None,
         template: str | None,
         cache: PieceCache | None,
+        columns: BatchColumns,
     ) -> None:
+        self._columns = columns
         self._cache, self._template, self._relocations = cache, template, Relocations(plan)
         self.plan, self.crop, self.transform, self.tokenizer = plan, crop, transform, tokenizer
         self._current: tuple[int, Epoch] | None = None  # a pass of the Loader, and its epoch
@@ -105,7 +108,8 @@ class BatchMaker(Dataset[Made | TailwiseError]):
             _seed(chances[0][0])
             tokens = self.tokenizer(captions)
         images = _collated(samples) if self.transform else crops
-        return Made(Batch(images, captions, labels, torch.from_numpy(rows), tokens), failures)
+        batch = Batch(images, captions, labels, torch.from_numpy(rows), tokens, self._columns(rows))
+        return Made(batch, failures)
 
     def _open(
         self, read: Callable[[], bytes], chances: list[float], out: bicubic.Pixels

@@ -6,9 +6,9 @@ from typing import Any
 
 from tailwise.errors import require
 from tailwise.store.files import replace_file
-from tailwise.store.plans import SavedPlan, open_plan
+from tailwise.store.plan_records import FOLLOWING, find_version
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.versions import FOLLOWING, find_version
+from tailwise.versions.saved_plan import SavedPlan, open_plan
 
 FILE = "tailwise.json"
 

@@ -1,58 +1,47 @@
 """A plan's filters together: the subset, then the condition, then the top share of what is left."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.columns import uids
+from tailwise.columns.stored import Mask
+from tailwise.columns.table import Columns
+from tailwise.columns.view import View, scan
 from tailwise.errors import TailwiseError, counted, notice, require
 from tailwise.filters import subset
 from tailwise.filters.expression import Expression, as_numbers
 from tailwise.mapped import scratch
-from tailwise.plans.settings import PlanSettings
-from tailwise.store.manifest import Column, Manifest
+from tailwise.plans.settings import FilterSettings
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.stored import Mask
-from tailwise.store.table import Columns
-from tailwise.store.view import View, scan
 from tailwise.vectors.ranking import highest
 
 
-def check(settings: PlanSettings, pool: Snapshot | None = None) -> None:
+def check(settings: FilterSettings, pool: Snapshot | None = None) -> None:
     """Refuse a wrong filter before the work that comes ahead of the plan."""
     if settings.subset:
-        subset.digest(settings.subset)
-    for expression in filter(None, _expressions(settings)):
+        subset.digest(str(settings.subset))
+    for expression in expressions(settings).values():
         if pool:
             _evaluated(expression, Columns(pool), View(pool, slice(0, 1)))
 
 
-def columns_read(pool: Snapshot, settings: PlanSettings) -> list[str]:
-    """The stored columns that the filters depend on, found by evaluating them on one row."""
-    traced = _Traced(pool.root, pool.manifest)
-    check(replace(settings, subset=None), traced)
-    return sorted(traced.columns_read)
+def inputs(settings: FilterSettings, pool: Snapshot) -> list[str]:
+    """What the columns that the filters name follow from."""
+    names = [name for expression in expressions(settings).values() for name in expression.columns]
+    if settings.subset and uids.has_field(pool):
+        names.append("uid")
+    return [own for name in names for own in Columns(pool).find(name).inputs]
 
 
-class _Traced(Snapshot):
-    def __init__(self, root: Path, manifest: Manifest) -> None:
-        super().__init__(root, manifest, checked=False)  # the values are thrown away
-        self.columns_read: set[str] = set()
-
-    def column(self, name: str) -> Column:
-        self.columns_read.add(name)
-        return super().column(name)
-
-
-def passing(pool: Snapshot, settings: PlanSettings, left: Mask) -> Mask:
+def passing(pool: Snapshot, settings: FilterSettings, left: Mask) -> Mask:
     """Narrow down the mask of the rows that are `left`."""
-    where, top = _expressions(settings)
+    where, top = map(expressions(settings).get, ("where", "top"))
     if settings.subset:
-        left &= subset.members(pool, settings.subset)
+        left &= subset.members(pool, str(settings.subset))
         require(left.any(), f"All samples of the subset {settings.subset} are dropped or pending.")
     if where:
         left &= _for_all(where, pool, left, _as_condition)
@@ -78,13 +67,18 @@ def _as_scores(top: Expression, scores: pa.ChunkedArray) -> pa.ChunkedArray:
         raise TailwiseError(f"{top.about} is not a number for each sample.") from None
 
 
-def _expressions(settings: PlanSettings) -> tuple[Expression | None, Expression | None]:
-    where = Expression(settings.where, "--where") if settings.where else None
-    return where, Expression(settings.top.rpartition(":")[0], "--top") if settings.top else None
+def expressions(settings: FilterSettings) -> dict[str, Expression]:
+    """Those of `where` and `top` that are set."""
+    texts = {"where": settings.where, "top": (settings.top or "").rpartition(":")[0]}
+    return {name: Expression(text, f"--{name}") for name, text in texts.items() if text}
 
 
 def _evaluated(expression: Expression, columns: Columns, view: View) -> Any:
-    values = expression(lambda name: pa.table({name: columns.read(view, name)})[name])
+    def column(name: str) -> pa.ChunkedArray:
+        columns.require_usable(name)
+        return pa.chunked_array(columns.read(view, name))
+
+    values = expression(column)
     require(
         isinstance(values, pa.ChunkedArray),
         f"{expression.about} names no column. Write a column's name bare, or between `backticks`.",

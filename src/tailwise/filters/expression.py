@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.columns import metadata
 from tailwise.errors import TailwiseError, require
-from tailwise.store import fields
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 100
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -79,6 +79,19 @@ class Expression:
                 f"{self.about} cannot be parsed. Write it as in: width >= 256 and lang == 'en'"
             ) from None
 
+    @property
+    def columns(self) -> set[str]:
+        """The names of those that it reads, in lower case."""
+        names, nodes = set(), [self._tree]
+        while nodes:
+            node = nodes.pop()
+            if (name := _column_name(node)) is not None:
+                names.add(name.lower())
+            else:
+                inside = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+                nodes += [child for child in inside if isinstance(child, ast.expr)]
+        return names
+
     def __call__(self, column: Callable[[str], Any]) -> Any:
         try:
             return _value(self._tree, column, 0)
@@ -97,9 +110,9 @@ def as_numbers(values: Any) -> Any:
 def _length(values: Any) -> Any:
     if pa.types.is_list(values.type):
         return pc.list_value_length(values)
-    if values.type != fields.KINDS["text"] or not pc.any(pc.starts_with(values, "[")).as_py():
+    if values.type != metadata.KINDS["text"] or not pc.any(pc.starts_with(values, "[")).as_py():
         return pc.utf8_length(values)
-    items = (fields.as_given(text) for text in values.to_pylist())
+    items = (metadata.as_given(text) for text in values.to_pylist())
     return pa.chunked_array([[None if item is None else len(item) for item in items]], pa.int32())
 
 
@@ -112,6 +125,15 @@ def _respelt(token: re.Match[str]) -> str:
     return text or SPELLINGS.get(token[0].lower(), token[0])
 
 
+def _column_name(node: ast.expr) -> str | None:
+    match node:
+        case ast.Name() | ast.Attribute():
+            return ast.unparse(node)
+        case ast.Call(ast.Name("_column"), [ast.Constant(str(name))]):
+            return name
+    return None
+
+
 def _value(node: ast.expr, column: Callable[[str], Any], depth: int) -> Any:
     require(depth < MAX_DEPTH, f"It is nested over {MAX_DEPTH} deep. Make it simpler.")
 
@@ -122,10 +144,8 @@ def _value(node: ast.expr, column: Callable[[str], Any], depth: int) -> Any:
         match node:
             case ast.Constant(constant) if constant is not None:
                 return pa.scalar(constant)
-            case ast.Name() | ast.Attribute():
-                return column(ast.unparse(node))
-            case ast.Call(ast.Name("_column"), [ast.Constant(str(name))]):
-                return column(name)
+            case _ if (named := _column_name(node)) is not None:
+                return column(named)
             case ast.Call(ast.Name(name), arguments, []) if name.lower() in FUNCTIONS:
                 return FUNCTIONS[name.lower()](*map(value, arguments))
             case ast.UnaryOp(ast.Not(), operand):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailwise import mapped
+from tailwise.columns import uids
+from tailwise.columns.table import table
 from tailwise.errors import TailwiseError, notice, require
+from tailwise.filters.naming import NAMING_COLUMNS, Naming
 from tailwise.sources import delimited, parquet
 from tailwise.sources.settings import Mistaken
-from tailwise.store import uids
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.table import table
-from tailwise.tasks import spans
-
-NAMES = ("uid", "key", "row")
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def members(pool: Snapshot, path: str) -> NDArray[np.bool_]:
         listed = _unmasked(listed, pool.rows)
         options = [_matched(pool, listed, name) for name in _names(pool, listed)]
     except (ValueError, EOFError, OSError, Mistaken, RecursionError, pa.ArrowException) as error:
-        cause = "it " * isinstance(error, Mistaken) + str(error).rstrip(".")
+        cause = f"it {error}" if isinstance(error, Mistaken) else str(error).rstrip(".")
         raise TailwiseError(
             f"The subset {path} cannot be used: {cause}. Give DataComp's .npy, "
             "UTF-8 text with one key or uid a line, or a table with a column uid, key or row."
@@ -90,41 +87,21 @@ def _unmasked(listed: Listed, rows: int) -> Listed:
 
 
 def _names(pool: Snapshot, listed: Listed) -> list[str]:
-    return [listed.name] if listed.name else ["key", *["uid"] * uids.has_field(pool)]
+    if listed.name:
+        return [listed.name]
+    return ["key", "uid"] if uids.has_field(pool) else ["key"]
 
 
 def _matched(
     pool: Snapshot, listed: Listed, name: str
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which rows are listed, and which entries are in the pool."""
-    by_source = name == "key" and listed.sources is not None
-    if name == "uid":
-        entries = uids.parsed(listed.entries)
-    else:
-        entries = listed.entries.cast(pa.int64() if name == "row" else pa.string())
-    if by_source:
-        entries = pc.binary_join_element_wise(_sources(pool, listed.sources), entries, "\0")
-    rows, known = mapped.scratch(pool.rows, bool), np.zeros(len(entries), bool)
-    # Each block hashes the entries anew, so it is no shorter than they are.
-    for span in spans(0, pool.rows, max(mapped.BLOCK_VALUES, len(entries))):
-        own = uids.of_rows(pool, span) if name == "uid" else table(pool, name, span)[name]
-        if by_source:
-            own = pc.binary_join_element_wise(table(pool, "source", span)["source"], own, "\0")
-        rows[span] = pc.is_in(own, entries, skip_nulls=True)
-        known |= np.asarray(pc.is_in(entries, own.filter(rows[span]), skip_nulls=True))
+    naming = Naming(pool, name, listed.entries, listed.sources)
+    rows, known = mapped.scratch(pool.rows, bool), np.zeros(len(listed.entries), bool)
+    for span, own in naming.ours():
+        rows[span] = pc.is_in(own, naming.theirs, skip_nulls=True)
+        known |= np.asarray(pc.is_in(naming.theirs, own.filter(rows[span]), skip_nulls=True))
     return rows, known
-
-
-def _sources(pool: Snapshot, named: pa.ChunkedArray) -> pa.Array:
-    """The pool's path for each source that is named by its path, or by the end of it."""
-    ends: dict[str, str | None] = {}
-    for path in pool.lookup("sources")["path"].to_pylist():
-        for start in [0, *(slash.end() for slash in re.finditer("/", path))]:
-            ends[path[start:]] = None if path[start:] in ends else path
-    names = pc.unique(named).cast(pa.string())
-    paths = pa.array([ends.get(name) for name in names.to_pylist()], pa.string())
-    require(paths.null_count < len(paths), f"its source {names[0]} names none of the pool's")
-    return paths.take(pc.index_in(named.cast(pa.string()), names))
 
 
 def _array(path: Path) -> Listed:
@@ -155,7 +132,7 @@ def _parquet(path: Path) -> Listed:
 
 
 def _table(columns: pa.Table) -> Listed:
-    names = [name for name in NAMES if name in columns.column_names]
+    names = [name for name in NAMING_COLUMNS if name in columns.column_names]
     require(names, "none of its columns is named uid, key or row")
     entries = columns[names[0]].cast(pa.string())
     if names[0] == "key" and "source" in columns.column_names:
@@ -164,7 +141,9 @@ def _table(columns: pa.Table) -> Listed:
 
 
 def _text(path: Path) -> Listed:
-    if (columns := delimited.read(path, lambda cells: bool({*cells} & {*NAMES}))) is not None:
+    if (
+        columns := delimited.read(path, lambda cells: bool({*cells} & {*NAMING_COLUMNS}))
+    ) is not None:
         return _table(columns)
     entries = (
         line.strip().removeprefix('"').removesuffix('"') for line in delimited.lines_of(path)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tailwise.models.settings import CleanSettings, EmbedSettings, is_server
+from tailwise.errors import TailwiseError
+from tailwise.models.settings import OBJECT_SUFFIX, CleanSettings, EmbedSettings, Encoder, is_server
 
 if TYPE_CHECKING:
     from tailwise.models.captions import Captioner
+    from tailwise.models.object_encoder import ObjectEncoder
     from tailwise.models.pairs import PairEncoder
     from tailwise.models.vision import VisionEncoder
 
@@ -16,26 +18,53 @@ Model = TypeVar("Model")
 
 
 class Models:
-    """torch and transformers take seconds to import, so that waits too."""
+    """torch and transformers take seconds to import, so that waits too.
 
-    def __init__(self, device: str | None = None, *, gpu_workers: bool = False) -> None:
-        self.device, self.gpu_workers = device, gpu_workers
+    `encoder` is the user's own object, where the pool's vectors come from one.
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        *,
+        gpu_workers: bool = False,
+        encoder: Encoder | None = None,
+    ) -> None:
+        self.device, self.gpu_workers, self.encoder = device, gpu_workers, encoder
         self._loaded: dict[object, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads its own, once for all its tasks."""
         gpu = "mps" if sys.platform == "darwin" else "cuda"  # Ray counts Apple's as a GPU too
-        return _of_this_process, (gpu if self.gpu_workers else self.device,)
+        device = gpu if self.gpu_workers else self.device
+        return _of_this_process, (device,), {"encoder": self.encoder}
 
-    def vision(self, settings: EmbedSettings, revision: str | None) -> "VisionEncoder":
+    def vision(
+        self, settings: EmbedSettings, revision: str | None
+    ) -> "VisionEncoder | ObjectEncoder":
+        if (name := str(settings.encoder)).endswith(OBJECT_SUFFIX):
+            return self._object(name)
         from tailwise.models.vision import VisionEncoder
 
         return self._once(
             settings,
-            settings.encoder,
+            name,
             revision,
             lambda weights, device: VisionEncoder(weights, settings.embed_size, device),
         )
+
+    def _object(self, name: str) -> "ObjectEncoder":
+        if self.encoder is None:
+            raise TailwiseError(
+                f"The pool's vectors come from {name}, and a pool stores no code. Give that object "
+                "again, as in tailwise.curate(..., encoder=...)."
+            )
+        from tailwise.models.object_encoder import ObjectEncoder
+
+        if name not in self._loaded:
+            self._loaded[name] = ObjectEncoder(self.encoder)
+        encoder: ObjectEncoder = self._loaded[name]
+        return encoder
 
     def pair(self, name: str, revision: str | None) -> "PairEncoder":
         from tailwise.models.pairs import PairEncoder
@@ -43,10 +72,10 @@ class Models:
         return self._once("pair", name, revision, PairEncoder)
 
     def captioner(self, settings: CleanSettings, revision: str | None) -> "Captioner":
-        if not is_server(settings.captioner):
+        if not is_server(settings.captioner_name):
             from tailwise.models.local_captioner import LocalCaptioner
 
-            return self._once("captioner", settings.captioner, revision, LocalCaptioner)
+            return self._once("captioner", settings.captioner_name, revision, LocalCaptioner)
         from tailwise.models.server_captioner import ServerCaptioner
 
         if settings not in self._loaded:

@@ -33,7 +33,7 @@ class LocalCaptioner:
 
     def __init__(self, weights: Weights, device: torch.device) -> None:
         self._name, self.revision, self.at_once = weights.name, weights.revision, BATCH[device.type]
-        with loading(weights, "image-to-text model", CleanSettings.captioner):
+        with loading(weights, "image-to-text model", CleanSettings().captioner_name):
             self._processor = transformers.AutoProcessor.from_pretrained(
                 weights.folder, trust_remote_code=False
             )

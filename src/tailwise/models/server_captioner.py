@@ -73,14 +73,14 @@ class ServerCaptioner:
     revision: str | None = None
 
     def __init__(self, settings: CleanSettings) -> None:
-        url = httpx2.URL(settings.captioner)
+        url = httpx2.URL(settings.captioner_name)
         path = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         require(
             self._key.isascii() and self._key.isprintable(),
             f"{KEY_VARIABLE} holds characters that no key has. Set it again.",
         )
-        self._url, self.at_once = settings.captioner, settings.captioner_requests
+        self._url, self.at_once = settings.captioner_name, settings.captioner_requests
         self._client = httpx2.Client(
             base_url=url.copy_with(path=path),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},

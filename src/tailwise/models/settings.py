@@ -1,83 +1,178 @@
-"""The settings of embedding and cleaning. They load without torch, for `--help`."""
+"""The settings of embedding and cleaning."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, runtime_checkable
 from urllib.parse import urlsplit
 
 from tailwise.errors import require
+from tailwise.options import Auto, Given, Option, PathName, Settings, local_path
 
-PAIR_ENCODER = "google/siglip-base-patch16-224"
+if TYPE_CHECKING:
+    from PIL import Image
+
+ENCODER, PAIR_ENCODER = "facebook/dinov2-base", "google/siglip-base-patch16-224"
 NO_CAPTIONER = "none"
 KEY_VARIABLE = "TAILWISE_CAPTIONER_KEY"
-WRONG_LABELS = ("relabel", "drop", "keep")
+OBJECT_SUFFIX = " (a Python object)"
 
 
-@dataclass(frozen=True, kw_only=True)
-class EmbedSettings:
-    """Without `embed_size`, the encoder gets the size that its own processor would give it.
+@runtime_checkable
+class Encoder(Protocol):
+    """Any object that turns pictures into vectors can be a pool's encoder.
 
-    With `embeddings`, no encoder runs. `embeddings_array` names the vectors in an .npz.
+    It may also have a `batch_size`, and a `picture_size`: the shortest side that it needs, which
+    lets large JPEGs be decoded faster.
     """
 
-    encoder: str = "facebook/dinov2-base"
-    embed_size: int | None = None
-    embeddings: str | None = None
-    embeddings_array: str | None = None
-
-    def __post_init__(self) -> None:
-        size = self.embed_size
-        require(
-            size is None or (isinstance(size, Integral) and 16 <= size <= 2048),
-            f"embed_size is {size}. Give 16 to 2048 pixels; the paper uses 224.",
-        )
+    def encode(self, pictures: "list[Image.Image]", /) -> Any:
+        """For N RGB pictures, an array or a tensor of shape (N, width)."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class CleanSettings:
-    """Without `delta`, it is derived from the pool. `captioner` is a model, a URL, or "none"."""
+class GivenVectorSettings(Settings):
+    GROUP = "Embedding"
 
-    clean: bool = False
-    delta: float | None = None
-    captioner: str = "HuggingFaceTB/SmolVLM-500M-Instruct"
-    captioner_model: str | None = None
-    captioner_requests: int = 16
-    captioner_timeout: float = 300
-    wrong_labels: str = "relabel"
+    embeddings: Annotated[
+        PathName | None, Option("Vectors that you have, in place of an encoder.", "PATH")
+    ] = None
+    embeddings_array: Annotated[str | None, Option("Their array in an .npz.", "NAME")] = None
+
+    @classmethod
+    def completed(cls, given: Given) -> Given:
+        if given.get("embeddings") is not None:
+            pieces = str(given["embeddings"]).split("::")
+            given["embeddings"] = "::".join(local_path("embeddings", piece) for piece in pieces)
+        return super().completed(given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(Settings):
+    GROUP = "Embedding"
+
+    encoder: Annotated[
+        PathName | Encoder, Option("A transformers vision model, or its folder.", "NAME")
+    ] = ENCODER
+    embed_size: Annotated[
+        int | None, Option("The side of the pictures that it sees.", "PX", "the encoder's own")
+    ] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
-            self.delta is None or (type(self.delta) in (int, float) and -1 <= self.delta <= 1),
+            self.embed_size is None or 16 <= self.embed_size <= 2048,
+            f"embed_size is {self.embed_size}. Give 16 to 2048 pixels; the paper uses 224.",
+        )
+
+    @classmethod
+    def completed(cls, given: Given) -> Given:
+        if given.keys() & EncoderSettings.names():
+            require(
+                not given.get("embeddings"), "Give embeddings or an encoder and its size, not both."
+            )
+            given["embeddings"] = None
+        if isinstance(encoder := given.get("encoder"), str):
+            given["encoder"] = resolved(encoder)
+        elif encoder is not None:
+            require(
+                isinstance(encoder, Encoder) and "embed_size" not in given,
+                "An encoder is a model's name or folder, or an object with a method "
+                "encode(pictures). Such an object sizes the pictures itself, without embed_size.",
+            )
+            given["embed_size"] = None
+        return super().completed(given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSettings(EncoderSettings, GivenVectorSettings):
+    """Where a pool's image vectors come from. With `embeddings`, no encoder runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairSettings(Settings):
+    GROUP = "Embedding"
+
+    pair_encoder: Annotated[
+        PathName | None,
+        Option("The SigLIP, CLIP or BLIP model that scores captions.", "NAME", PAIR_ENCODER),
+    ] = None
+
+    @classmethod
+    def completed(cls, given: Given) -> Given:
+        if isinstance(given.get("pair_encoder"), str):
+            given["pair_encoder"] = resolved(given["pair_encoder"])
+        return super().completed(given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanSettings(Settings):
+    GROUP = "Cleaning"
+
+    clean: Annotated[
+        bool, Option("Repair or drop wrong captions and labels.", off="--no-clean", common=True)
+    ] = False
+    delta: Annotated[
+        float | Auto,
+        Option("The lowest score of a good caption. auto derives it from the pool.", "COSINE|auto"),
+    ] = "auto"
+    captioner: Annotated[
+        PathName,
+        Option(
+            "What writes new captions: a model, or an OpenAI-compatible server with its key in "
+            f"{KEY_VARIABLE}.",
+            "NAME|URL|none",
+        ),
+    ] = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    captioner_model: Annotated[
+        str | None, Option("The model to ask that server for.", "NAME", "its only one")
+    ] = None
+    captioner_requests: Annotated[int, Option("The requests that it gets at once.", "N")] = 16
+    captioner_timeout: Annotated[float, Option("How long each request may take.", "SECONDS")] = 300
+    wrong_labels: Annotated[
+        Literal["relabel", "drop", "keep"],
+        Option("What to do with a label that the sample's neighbours vote against."),
+    ] = "relabel"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.delta == "auto" or (-1 <= self.delta <= 1 and not isinstance(self.delta, bool)),
             f"delta is {self.delta!r}. Give a cosine from -1 to 1, or auto.",
         )
         require(
-            self.wrong_labels in WRONG_LABELS,
-            f"wrong_labels is {self.wrong_labels!r}. Use {', '.join(WRONG_LABELS)}.",
-        )
-        requests = self.captioner_requests
-        require(
-            isinstance(requests, Integral) and 1 <= requests <= 1024,
-            f"captioner_requests is {requests}. Give a whole number from 1 to 1024.",
+            1 <= self.captioner_requests <= 1024,
+            f"captioner_requests is {self.captioner_requests}. Give a whole number from 1 to 1024.",
         )
         require(
-            isinstance(self.captioner_timeout, Real) and 0 < self.captioner_timeout <= 86_400,
+            0 < self.captioner_timeout <= 86_400,
             f"captioner_timeout is {self.captioner_timeout}. Give seconds, up to a day.",
         )
-        require(isinstance(self.clean, bool), f"clean is {self.clean!r}. Give True or False.")
-        require(
-            isinstance(self.captioner, str) and self.captioner,
-            f"captioner is {self.captioner!r}. Give a model, a server's URL, or none.",
-        )
-        if is_server(self.captioner):
+        captioner = self.captioner_name
+        require(captioner, "captioner is empty. Give a model, a server's URL, or none.")
+        if is_server(captioner):
             require(
-                not set("@?#") & set(self.captioner),
+                not set("@?#") & set(captioner),
                 "The captioner's URL is recorded in the pool, so it may hold no password and no "
                 f"query. Put the server's key in {KEY_VARIABLE}.",
             )
             require(
-                _is_web_address(self.captioner),
-                f"{self.captioner} is not a server's URL. Give one like http://localhost:8000/v1.",
+                _is_web_address(captioner),
+                f"{captioner} is not a server's URL. Give one like http://localhost:8000/v1.",
             )
+
+    @classmethod
+    def completed(cls, given: Given) -> Given:
+        if given.keys() & CleanSettings.names():  # any cleaning option implies --clean
+            given.setdefault("clean", True)
+        if (captioner := given.get("captioner")) and isinstance(captioner, str):
+            is_none = captioner.lower() == NO_CAPTIONER
+            given["captioner"] = NO_CAPTIONER if is_none else resolved(captioner)
+            given.setdefault("captioner_model", None)  # a model's name belongs to one server
+        return super().completed(given)
+
+    @property
+    def captioner_name(self) -> str:
+        return str(self.captioner)
 
 
 def is_server(captioner: str) -> bool:
@@ -96,4 +191,4 @@ def _is_web_address(url: str) -> bool:
 def resolved(model: str) -> str:
     """A folder by its real path, so that the pool finds it from anywhere; a name as it is."""
     folder = Path(model).expanduser()
-    return str(folder.resolve()) if model != NO_CAPTIONER and folder.is_dir() else model
+    return str(folder.resolve()) if folder.is_dir() else model

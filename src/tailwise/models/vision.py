@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 
 from tailwise.devices import fastest_dtype, prefers_int8
 from tailwise.errors import TailwiseError, require
 from tailwise.images.framing import Framing
 from tailwise.models import dino, int8_check, siglip
 from tailwise.models.pretrained import load_model, loading
-from tailwise.models.settings import EmbedSettings
+from tailwise.models.settings import ENCODER
 from tailwise.models.weights import Weights
 
 
@@ -28,7 +29,8 @@ class VisionEncoder:
         self, weights: Weights, size: int | None, device: torch.device, *, quantise: bool = True
     ) -> None:
         self.weights, self.device, self._dtype = weights, device, fastest_dtype(device)
-        with loading(weights, "vision model", EmbedSettings.encoder):
+        self.revision = weights.revision
+        with loading(weights, "vision model", ENCODER):
             processor = transformers.AutoImageProcessor.from_pretrained(
                 weights.folder, trust_remote_code=False, backend="pil"
             )
@@ -85,6 +87,14 @@ class VisionEncoder:
         pixels = ((pixels - self._shift) / self._divisor).to(self._dtype)
         vectors = self._dino(pixels) if self._dino else self._pooled(pixels)
         return torch.nn.functional.normalize(vectors.flatten(1).float()).half()
+
+    def checked(self, vectors: NDArray[np.float16]) -> NDArray[np.float16]:
+        require(
+            np.isfinite(vectors).all(),
+            f"{self.weights.name} overflows on {self.device}. Try --device cpu, or another "
+            "encoder.",
+        )
+        return vectors
 
     def _pooled(self, pixels: torch.Tensor) -> Any:
         output = self._forward(pixel_values=pixels, **self._options)

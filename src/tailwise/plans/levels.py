@@ -1,7 +1,6 @@
 """The methods that draw by gain. Rows of nearly equal gain form a stratum."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,7 +129,7 @@ def _tally(
 
 
 def _length(settings: PlanSettings, rows: int, drawable: int) -> int:
-    total = replace(settings, max_repeat=None).epoch_length(rows)
+    total = settings.wanted_length(rows)
     require(
         total <= drawable,
         f"An epoch of {total:,} samples cannot be drawn from the {drawable:,} with a gain above "

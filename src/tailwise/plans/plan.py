@@ -12,9 +12,8 @@ from tailwise.mapped import blocks, scratch
 from tailwise.plans import levels
 from tailwise.plans.epoch import CHUNK, Epoch, Strata
 from tailwise.plans.grouping import grouped, sizes_of
-from tailwise.plans.implied import resolved
 from tailwise.plans.quotas import ONE, Ints, expected_quotas
-from tailwise.plans.settings import PlanSettings
+from tailwise.plans.settings import Draw, PlanSettings
 from tailwise.plans.traits import Traits
 from tailwise.tasks import spans
 
@@ -39,7 +38,7 @@ class Plan:
         fraction: float = PlanSettings.fraction,
         samples: int | None = None,
         max_repeat: int | None = PlanSettings.max_repeat,
-        draw: str = PlanSettings.draw,
+        draw: Draw = PlanSettings.draw,
         seed: int = PlanSettings.seed,
     ) -> "Plan":
         """DynamiCS over a cluster number for each row. A row with a negative one is never drawn."""
@@ -64,7 +63,7 @@ class Plan:
         fraction: float = PlanSettings.fraction,
         samples: int | None = None,
         max_repeat: int | None = PlanSettings.max_repeat,
-        draw: str = PlanSettings.draw,
+        draw: Draw = PlanSettings.draw,
         seed: int = PlanSettings.seed,
         uneven: bool = False,
     ) -> "Plan":
@@ -102,15 +101,15 @@ class Plan:
                 "with 0 is not drawn."
             )
         weights = weights.astype(np.result_type(weights, np.float32), copy=False)
-        return Plan.by_gain(weights, None if clusters is None else np.asarray(clusters), settings)
+        if clusters is None:
+            return Plan.of(*BY_GAIN_ALONE[settings.method](weights, settings), settings)
+        return Plan.by_cluster_and_gain(np.asarray(clusters), weights, settings)
 
     @staticmethod
-    def by_gain(
-        gains: levels.Gains, clusters: NDArray[np.integer] | None, settings: PlanSettings
+    def by_cluster_and_gain(
+        clusters: NDArray[np.integer], gains: levels.Gains, settings: PlanSettings
     ) -> "Plan":
         """A row whose gain is NaN is left out."""
-        if clusters is None:
-            return Plan.of(*BY_GAIN_ALONE[settings.method](gains, settings), settings)
         require(
             clusters.shape == gains.shape,
             f"There are {len(gains):,} gains, and the clusters have shape {clusters.shape}. Give "
@@ -124,7 +123,6 @@ class Plan:
         strata: NDArray[np.integer], settings: PlanSettings, traits: Traits | None = None
     ) -> "Plan":
         sizes = sizes_of(strata, _count(strata, MAX_STRATA))
-        settings = resolved(settings, sizes)
         total = settings.epoch_length(int(sizes.sum()))
         quotas = expected_quotas(sizes, settings.alpha, total, settings.max_repeat, traits)
         return Plan.of(strata, sizes, quotas, settings)

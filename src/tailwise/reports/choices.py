@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.plans.quotas import ONE, expected_quotas
-from tailwise.reports.groups import Groups, slid_method
+from tailwise.reports.groups import Groups, slider_method
 from tailwise.store.files import nearby
-from tailwise.store.plans import SavedPlan
+from tailwise.versions.saved_plan import SavedPlan
 
 ALPHAS, FRACTIONS = (0, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1), (0.1, 0.25, 0.5, 0.75, 1)
 CAPS, EPOCHS, POINTS = (1, 2, 4, 8), (1, 2, 3, 6), 150
@@ -26,10 +26,13 @@ def choices(plan: SavedPlan, groups: Groups) -> dict[str, Any]:
         "max_repeat": [*sorted({*CAPS, settings.max_repeat or 1}), None],
     }
     own = {"alpha": settings.alpha, "fraction": fraction, "max_repeat": settings.max_repeat}
-    method = slid_method(plan, groups.kind)
+    method = slider_method(plan, groups.kind).name
     pool, name = shlex.quote(nearby(plan.pinned.root)), plan.version.partition("@")[0]
-    start = f"tailwise plan --pool {pool}" + f" --name {name}" * (name != "default")
-    start += f" --method {method}" * (method != settings.method)
+    start = f"tailwise plan --pool {pool}"
+    if name != "default":
+        start += f" --name {name}"
+    if method != settings.method:
+        start += f" --method {method}"
 
     def choice(alpha: float, share: float, cap: int | None) -> dict[str, Any] | None:
         if (length := max(1, round(share * total))) > (cap or length) * total:

@@ -6,11 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.columns.duplicates import largest_groups
+from tailwise.columns.rules import Rules
+from tailwise.columns.schemas import stored_table
+from tailwise.columns.stored import Mask, first, floats, mask
+from tailwise.columns.view import WITHDRAWN, View, scan
 from tailwise.reports.pictures import Card, Pictures, shortened, spread
-from tailwise.store.repeats import largest_groups
-from tailwise.store.snapshot import EXCLUDED_FOLDER, Snapshot
-from tailwise.store.stored import Mask, first, floats, mask
-from tailwise.store.view import WITHDRAWN, View, scan
+from tailwise.store.files import EXCLUDED_FOLDER
+from tailwise.store.snapshot import Snapshot
 
 EXAMPLES, GROUPS, BINS = 8, 4, 40
 
@@ -32,11 +35,11 @@ def cleaning(pool: Snapshot, reasons: dict[str, int], pictures: Pictures) -> dic
     }
     new, voted = views["recaptioned"], views["relabelled"]
     sections = {
-        "scores": _histogram(pool.table("fits")["score"], pool.delta),
+        "scores": _histogram(stored_table(pool, "caption_scores")["score"], Rules.of(pool).delta),
         "recaptioned": pictures.cards(
             new,
             old=shortened(first(new.samples["captions"]).fill_null("")),
-            old_score=new.field("fits", "score").to_pylist(),
+            old_score=new.field("caption_scores", "score").to_pylist(),
             score=new.score.to_pylist(),
         ),
         "relabelled": pictures.cards(

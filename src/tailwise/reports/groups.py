@@ -7,23 +7,24 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.columns.view import View, scan
 from tailwise.mapped import blocks, gathered
+from tailwise.methods.method import Method
+from tailwise.methods.presets.auto import default_for
+from tailwise.methods.table import method_named
 from tailwise.plans.grouping import grouped, sizes_of
 from tailwise.plans.traits import Traits
-from tailwise.reports import words
+from tailwise.reports.keywords import keywords
 from tailwise.reports.pictures import Pictures, shortened
-from tailwise.stages.plan import traits_of
-from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import View, scan
 from tailwise.tasks import spans
 from tailwise.vectors.layout import layout
+from tailwise.versions.saved_plan import SavedPlan
 
 Ints = NDArray[np.int64]
 
 READ_IN_ALL, SHOWN_IN_ALL, PICTURES_IN_ALL = 200_000, 24_000, 3_600
 TYPICAL, OUTLYING, WORDS, FEATURED = 6, 3, 6, 8
-BY_SIZE = {"cluster": ("concepts", "dynamics", "combined"), "label": ("classes",)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Groups:
             np.add.at(draws, own[span], rates[span])
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         firsts = np.cumsum(sizes) - sizes
-        traits = traits_of(pool, own) if slid_method(plan, kind) == "concepts" else None
+        traits = slider_method(plan, kind).traits(pool, own)
         return Groups(
             kind,
             order,
@@ -67,9 +68,10 @@ class Groups:
         )
 
 
-def slid_method(plan: SavedPlan, kind: str) -> str:
-    """The method that the report's sliders show: the plan's own, if it goes by these groups."""
-    return plan.settings.method if plan.settings.method in BY_SIZE[kind] else BY_SIZE[kind][0]
+def slider_method(plan: SavedPlan, kind: str) -> Method:
+    """The method that the report's sliders show: the plan's own, if it balances these groups."""
+    own = method_named(plan.settings.method)
+    return own if own.balances and own.groups == kind else default_for(kind)
 
 
 def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, Any]:
@@ -81,7 +83,7 @@ def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, A
     picks = groups.firsts[owners] + ranks * groups.sizes[owners] // taken[owners]
     rows = groups.members[picks].astype(np.int64)
     places = None
-    if pool.column("image").rows > rows.max():
+    if pool.column("image_vectors").rows > rows.max():
         means, cosines = _likeness(pool, rows, owners, starts)
         rows, places = rows[np.lexsort((-cosines, owners))], layout(means)
 
@@ -115,7 +117,7 @@ def galleries(pool: Snapshot, groups: Groups, pictures: Pictures) -> dict[str, A
         "sizes": groups.sizes.tolist(),
         "rates": [float(f"{rate:.3g}") for rate in rates],
         "mean_rate": mean,
-        "words": words.telling(texts, owners, count, WORDS),
+        "words": keywords(texts, owners, count, WORDS),
         "places": None if places is None else np.rint(places * 2000).astype(int).tolist(),
         "reduced": reduced,
         "boosted": boosted,
@@ -131,7 +133,7 @@ def _likeness(
     pool: Snapshot, rows: Ints, owners: Ints, starts: Ints
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Each group's mean direction, less that of all, and each row's cosine to its group's."""
-    stored, ends = pool.array("image"), np.append(starts, len(rows))
+    stored, ends = pool.array("image_vectors"), np.append(starts, len(rows))
     means = np.empty((len(starts), stored.shape[1]), np.float32)
     cosines = np.empty(len(rows), np.float32)
     for some in spans(0, len(starts), 256):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tailwise.columns.gains import gain
+from tailwise.columns.table import tally
+from tailwise.columns.view import View, scan
 from tailwise.reports.groups import Groups
 from tailwise.reports.pictures import Pictures, shortened
-from tailwise.store.gains import gain
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.table import tally
-from tailwise.store.view import View, scan
 
 POINTS, FEWEST_IN_POINT, EXAMPLES, ENDS = 60, 25, 8, 10
 
@@ -51,7 +51,7 @@ def growth(pool: Snapshot, pictures: Pictures) -> dict[str, Any] | None:
         "arrivals": arrivals.astype(int).tolist(),
         "corrected": corrected.round(4).tolist(),
         "raw": raw.round(4).tolist(),
-        "sources": ranked * (len(held) > 1),
+        "sources": ranked if len(held) > 1 else [],
         "source_count": len(held),
         **{
             n: pictures.cards(View(pool, rows[i]), gain=gains[i].tolist())
@@ -64,7 +64,7 @@ def classes(pool: Snapshot, groups: Groups) -> dict[str, Any]:
     """The largest and the smallest: as they came, in the plan, and in an epoch."""
     shown = ends(np.arange(len(groups.sizes)))
     labels = groups.numbers[shown]
-    came = tally(pool.table("samples")["label"])
+    came = tally(pool.samples["label"])
     names = shortened(View(pool, []).name_of(pa.array(labels, pa.int32())))
     columns = (
         names,

@@ -6,16 +6,15 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tailwise.mapped import spilling
+from tailwise.methods.method import GROUP_NOUNS
+from tailwise.methods.table import method_named
 from tailwise.reports.choices import choices
 from tailwise.reports.cleaning import cleaning
 from tailwise.reports.groups import Groups, galleries
 from tailwise.reports.growth import classes, growth
 from tailwise.reports.pictures import Pictures
-from tailwise.stages.plan import is_current
-from tailwise.store.plans import SavedPlan
 from tailwise.store.snapshot import Snapshot
-
-NOUNS = {"cluster": ("cluster", "clusters"), "label": ("class", "classes")}
+from tailwise.versions.saved_plan import SavedPlan
 
 
 @cache
@@ -36,16 +35,16 @@ def templates() -> Environment:
 def page(pool: Snapshot, plan: SavedPlan | None, summary: dict[str, Any], stamp: str) -> str:
     pictures, labels = Pictures(), plan and Groups.of(pool, plan, "label")
     groups = labels
-    if plan and plan.settings.method != "classes":
+    if plan and method_named(plan.settings.method).groups != "label":
         groups = Groups.of(pool, plan, "cluster") or labels
     parts: dict[str, Any] = {
-        "stale": plan and not is_current(pool, plan),
+        "stale": plan and not plan.is_current(pool),
         "cleaning": cleaning(pool, summary["reasons"], pictures),
         "growth": growth(pool, pictures),
         "classes": labels and classes(pool, labels),
     }
     data = {
-        "noun": NOUNS[groups.kind if groups else "cluster"],
+        "noun": GROUP_NOUNS[groups.kind if groups else "cluster"],
         "choices": plan and groups and choices(plan, groups),
         "groups": groups and galleries(pool, groups, pictures),
         "scores": parts["cleaning"].get("scores"),

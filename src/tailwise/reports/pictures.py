@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, notice
 from tailwise.images.framing import within
 from tailwise.progress import progress
 from tailwise.remote import StorageError
 from tailwise.sources.picture_bytes import Picture, read_ahead, read_pictures
-from tailwise.store.view import View
 from tailwise.tasks import prefetch
 
 SIDE, QUALITY, THREADS = 104, 55, 4

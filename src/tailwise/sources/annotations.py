@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailwise.sources import further
+from tailwise.columns import metadata
 from tailwise.sources.delimited import lines_of, text_of
+from tailwise.sources.metadata import from_records
 from tailwise.sources.roles import CAPTIONS, PROBLEM, column_for
 from tailwise.sources.sample import MAX_DEPTH, TOO_DEEP, captions_in, parse_json
 from tailwise.sources.settings import Mistaken, ReadSettings
-from tailwise.store import fields
 
 MAX_CHARACTERS = 2**31
 
@@ -93,9 +93,9 @@ def _table(records: Iterable[Any], settings: ReadSettings) -> pa.Table:
             named = name if name and name == settings.caption_field else named
             lists.append(captions_in(record.pop(name)) if name else ())
         captions.append(pa.array(lists, pa.list_(pa.string())))
-        parts.append(pa.table({"": pa.nulls(len(some)), **further.columns(some)}))
+        parts.append(pa.table({"": pa.nulls(len(some)), **from_records(some)}))
     if not parts:
         raise OSError("it is empty")
-    typed = fields.stack(parts)
-    columns = {n: fields.merged(typed, n, t) for n, t in fields.types_in([typed]).items()}
+    typed = metadata.stack(parts)
+    columns = {n: metadata.merged(typed, n, t) for n, t in metadata.types_in([typed]).items()}
     return pa.table(columns | {named: pa.chunked_array(captions)})

@@ -12,7 +12,7 @@ from tailwise.images.decode import SUFFIXES
 from tailwise.remote import Place, Remote, is_within
 from tailwise.sources import folders, img2dataset, splits, table_files, vector_files
 from tailwise.sources.folder_names import read_folders
-from tailwise.sources.further import printable
+from tailwise.sources.metadata import printable
 from tailwise.sources.patterns import Pattern, expand
 from tailwise.sources.sample import split_suffix
 from tailwise.sources.settings import ReadSettings
@@ -137,7 +137,9 @@ def _in_split(found: dict[Found, Path], wanted: str) -> list[Found]:
     """Where names tell the sources into several splits, only some are wanted."""
     common = os.path.commonpath([path.parent for path in found.values()] or [Path("/")])
     own = {
-        source: splits.of_file(os.path.relpath(path, common) + "/" * (source.kind == "folder"))
+        source: splits.of_file(
+            os.path.relpath(path, common) + ("/" if source.kind == "folder" else "")
+        )
         for source, path in found.items()
     }
     if len({split or "train" for split in own.values()}) < 2 or (

@@ -10,8 +10,8 @@ from pathlib import Path
 from tailwise.images.decode import SUFFIXES
 from tailwise.remote import Place, Remote
 from tailwise.sources import img2dataset
-from tailwise.sources.further import printable
 from tailwise.sources.held_out import HeldOut
+from tailwise.sources.metadata import printable
 from tailwise.sources.path_layout import FOLDER_NAMES, PathLayout
 from tailwise.sources.sample import (
     HIDDEN,
@@ -87,7 +87,7 @@ def read(root: Place, context: Context) -> Reading:
         tables = others.keys() & {"csv", "tsv", "json", "jsonl", "parquet", "txt"}
         notices.append(
             f"{root} holds files that are not pictures or their captions, unread: {kinds}."
-            + " To use a table of captions, name it as the source." * bool(tables)
+            + (" To use a table of captions, name it as the source." if tables else "")
         )
 
     folders = [name.rpartition("/")[0] for name in pictures]

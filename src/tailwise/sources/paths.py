@@ -64,7 +64,7 @@ def find_root(table: Path, probes: list[str], context: Context) -> Finder | None
 
 
 def _finders(table: Path, probes: list[str], context: Context) -> Iterator[Finder]:
-    places = [context.root, context.folder or str(table.parent), context.settings.images]
+    places = [context.root, context.folder or str(table.parent), context.settings.images_root]
     roots = [root for root in (places[-1:] if "images" in context.typed else places) if root]
     absolute = [name for name in probes if ABSOLUTE.match(name)]
     if len(absolute) < len(probes):

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError
 from tailwise.images.decode import UnreadablePicture
 from tailwise.remote import CONNECTIONS, Remote, is_remote
 from tailwise.sources.sample import stamp
 from tailwise.store.checksums import picture_checksum
-from tailwise.store.view import View
 from tailwise.tasks import prefetch, spans
 
 AHEAD, FETCHED_AT_ONCE = 32, 1024

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwise.sources.further import MAX_FIELDS
+from tailwise.columns.metadata import KINDS
+from tailwise.columns.stored import Values
+from tailwise.sources.metadata import MAX_FIELDS
 from tailwise.sources.sample import CAPTION_FIELDS, LABEL_FIELDS
-from tailwise.store.fields import KINDS
-from tailwise.store.stored import Values
 
 PICTURES = (
     *("filepath", "imagepath", "imgpath", "filename", "image", "img", "path", "file"),
@@ -89,8 +89,8 @@ def captions(values: Values, owners: NDArray[np.int64], count: int) -> Values:
     return pa.chunked_array(chunks, pa.list_(pa.string()))
 
 
-def further(table: pa.Table, *, spelt: bool) -> dict[str, Values]:
-    """Columns as further fields. Those of a text file are `spelt`, and may hold numbers."""
+def metadata_columns(table: pa.Table, *, spelt: bool) -> dict[str, Values]:
+    """Columns as metadata. Those of a text file are `spelt`, and may hold numbers."""
     while any(pa.types.is_struct(type_) for type_ in table.schema.types):
         table = table.flatten()
     found = {}

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from tailwise.images.decode import SUFFIXES
 from tailwise.remote import CONNECTIONS, Place, Remote, is_remote
-from tailwise.sources import further
-from tailwise.sources.further import printable
+from tailwise.sources import metadata
+from tailwise.sources.metadata import printable
 from tailwise.sources.settings import ReadSettings
-from tailwise.store.schemas import SCHEMAS
+from tailwise.store.schemas import SAMPLES
 from tailwise.tasks import local_map
 
 HIDDEN = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$))")
@@ -51,7 +51,7 @@ class Sample(NamedTuple):
 
 # The pool's own fields, but with the label as the source spells it.
 READ_SCHEMA = pa.schema(
-    (name, pa.string() if name == "label" else SCHEMAS["samples"].field(name).type)
+    (name, pa.string() if name == "label" else SAMPLES.field(name).type)
     for name in Sample._fields[:-1]
 )
 
@@ -88,7 +88,7 @@ def to_table(samples: list[Sample]) -> pa.Table:
         return READ_SCHEMA.empty_table()
     *own, records = zip(*samples, strict=True)
     table = pa.table(own, schema=READ_SCHEMA)
-    for name, values in further.columns(list(records)).items():
+    for name, values in metadata.from_records(list(records)).items():
         table = table.append_column(name, values)
     return table
 

@@ -3,8 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from tailwise import remote
 from tailwise.errors import inert, require
+from tailwise.options import Given, Option, PathName, Settings
 from tailwise.sources.splits import TRAIN
 
 FIELDS = ("image_field", "caption_field", "label_field", "key_field")
@@ -16,28 +19,46 @@ class Mistaken(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadSettings:
-    """Each field is a column, a suffix or a JSON field, and goes before the common names.
+class ReadSettings(Settings):
+    """A field that the user names goes before the common names.
 
     A `split` of None is "train", but stops at a folder that may be either a split or a class.
     """
 
-    images: str | None = None
-    split: str | None = None
-    image_field: str | None = None
-    caption_field: str | None = None
-    label_field: str | None = None
-    key_field: str | None = None
-    folder_classes: bool = True
+    GROUP = "Sources"
 
-    def __post_init__(self) -> None:
-        for name in "images", "split", *FIELDS:
-            value = getattr(self, name)
-            require(isinstance(value, str | None), f"{name} is {value!r}. Give text.")
-        require(
-            isinstance(self.folder_classes, bool),
-            f"folder_classes is {self.folder_classes!r}. Give True or False.",
-        )
+    images: Annotated[
+        PathName | None, Option("Where a table's paths start.", "ROOT", "the table's folder")
+    ] = None
+    split: Annotated[
+        str | None, Option("The splits to use.", "NAME,...|all", "train; for eval, test or val")
+    ] = None
+    image_field: Annotated[str | None, Option("The pictures' column or suffix.", "NAME")] = None
+    caption_field: Annotated[
+        str | None, Option("The captions' column, suffix or JSON field.", "NAME")
+    ] = None
+    label_field: Annotated[
+        str | None, Option("The classes' column, suffix or JSON field.", "NAME")
+    ] = None
+    key_field: Annotated[str | None, Option("The column that names the samples.", "NAME")] = None
+    folder_classes: Annotated[
+        bool, Option("Take folders' names as classes.", off="--no-folder-classes")
+    ] = True
+
+    @classmethod
+    def completed(cls, given: Given) -> Given:
+        if images := given.get("images"):
+            remote.forget()
+            folder = remote.place(images)
+            require(folder.is_dir(), f"--images {images} is not a folder. Check the path.")
+            given["images"] = str(folder.resolve())
+        for name in given.keys() & FIELDS:
+            given[name] = str(given[name]).strip(" .").lower()
+        return super().completed(given)
+
+    @property
+    def images_root(self) -> str | None:
+        return str(self.images) if self.images else None
 
     @property
     def wanted_split(self) -> str:

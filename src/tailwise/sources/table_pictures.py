@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.columns.stored import Values
 from tailwise.remote import URL
 from tailwise.sources import parquet, paths, roles
 from tailwise.sources.held_out import HeldOut
@@ -23,7 +24,6 @@ from tailwise.sources.sample import (
 )
 from tailwise.sources.settings import Context, Mistaken
 from tailwise.sources.unpacking import Unpacked
-from tailwise.store.stored import Values
 
 PROBES = 200
 ONLY_URLS = (
@@ -91,7 +91,9 @@ def _finder(path: Path, files: Values, context: Context) -> paths.Finder | None:
     finder = paths.find_root(path, probes, context) if probes else None
     if finder or not probes or (context.bare and "images" not in context.typed):
         return finder
-    place = context.settings.images if "images" in context.typed else context.folder or path.parent
+    place = (
+        context.settings.images_root if "images" in context.typed else context.folder or path.parent
+    )
     raise Mistaken(
         ONLY_URLS
         if URL.match(probes[0])
@@ -139,7 +141,7 @@ def _copied(
     held_out: list[HeldOut],
     context: Context,
 ) -> Iterator[Sample]:
-    finder = paths.Finder(context.settings.images or context.folder or str(path.parent))
+    finder = paths.Finder(context.settings.images_root or context.folder or str(path.parent))
     for row, (data, file) in enumerate(parquet.pictures(path, column)):
         sample = Sample((keys and keys[row].as_py()) or file or str(row))
         if left_out.unwanted[row : row + 1].any():

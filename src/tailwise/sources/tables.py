@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailwise.columns.stored import Values
 from tailwise.remote import is_remote
 from tailwise.sources import (
     held_out,
@@ -28,7 +29,6 @@ from tailwise.sources.sample import (
 from tailwise.sources.settings import Context, Mistaken
 from tailwise.sources.table_pictures import LeftOut
 from tailwise.sources.unpacking import NOTICE
-from tailwise.store.stored import Values
 
 
 def read(path: Path, context: Context) -> Reading:
@@ -63,7 +63,9 @@ def _read(path: Path, table: pa.Table, context: Context) -> Reading:
     own["captions"] = _without_long(own["captions"], own["problem"])
     others = [n for n in names if n not in (picture, caption, label, "key", roles.PROBLEM)]
     spelt = b"spelt" in (table.schema.metadata or {})
-    fields = roles.further(table.select(others).take(firsts), spelt=spelt) if others else {}
+    fields = (
+        roles.metadata_columns(table.select(others).take(firsts), spelt=spelt) if others else {}
+    )
 
     # A table that is named for a split knows better: Karpathy's train has some of COCO's val2014.
     knows_its_splits = "split" in names or len(splits.in_file_name(path.name)) == 1

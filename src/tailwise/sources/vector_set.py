@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailwise.columns.stored import Values
+from tailwise.columns.view import NO_VECTOR
 from tailwise.errors import require
 from tailwise.sources.vector_files import Array, VectorFile
 from tailwise.store.stacked import by_part
-from tailwise.store.stored import Values
-from tailwise.store.view import NO_VECTOR
 
 FAULTS = ("its vector holds a NaN", "its vector is infinite", "its vector is zero")
 

@@ -18,8 +18,10 @@ from tailwise.store.checksums import checksum
 
 PARTS, UNPACKED, EXPORTS = "parts", "unpacked", "exports"
 REPORT = "report.html"
+EXCLUDED_FOLDER = "excluded"  # the evaluation sets, as a pool inside the pool
 STREAM = "stream"  # the folder, the path and the kind of the source of pushed samples
 PART_NAME = re.compile(r"[\w.-]+-[0-9a-f]{16}(\.[0-9a-f]{16})?\.(arrow|npy|json|draft)")
+NOT_IN_NAMES = re.compile(r"[^\w.-]", re.ASCII)  # a user's column may have any name
 BATCH_BYTES = 2**29  # Arrow's offsets allow one array 2 GiB of text
 
 
@@ -57,9 +59,11 @@ def replace_file(path: Path, content: bytes) -> None:
     sync_folder(path.parent)
 
 
-def _write_new(root: Path, stem: str, suffix: str, write: Callable[[BinaryIO], object]) -> str:
-    """The new file's name: the stem, a random word, and the checksum of its bytes."""
-    stem = f"{stem}-{uuid.uuid4().hex[-16:]}"
+def _write_new(
+    root: Path, label: str, suffix: str, write: Callable[[BinaryIO], object], folder: str = PARTS
+) -> str:
+    """The new file's name: the label, a random word, and the checksum of its bytes."""
+    stem = f"{folder}/{NOT_IN_NAMES.sub('_', label)[:80]}-{uuid.uuid4().hex[-16:]}"
     with _durable(draft := root / f"{stem}.draft") as file:
         write(file)
     name = f"{stem}.{checksum(map_file(draft))}.{suffix}"
@@ -69,7 +73,7 @@ def _write_new(root: Path, stem: str, suffix: str, write: Callable[[BinaryIO], o
 
 def write_json(root: Path, label: str, record: object, folder: str = PARTS) -> str:
     content = json.dumps(record, indent=1).encode()
-    return _write_new(root, f"{folder}/{label}", "json", lambda file: file.write(content))
+    return _write_new(root, label, "json", lambda file: file.write(content), folder)
 
 
 def write_table(root: Path, label: str, table: pa.Table) -> str:
@@ -77,7 +81,7 @@ def write_table(root: Path, label: str, table: pa.Table) -> str:
         with pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table.combine_chunks() if table.nbytes <= BATCH_BYTES else table)
 
-    return _write_new(root, f"{PARTS}/{label}", "arrow", write)
+    return _write_new(root, label, "arrow", write)
 
 
 def write_array(root: Path, label: str, *blocks: NDArray[Any]) -> str:
@@ -90,7 +94,7 @@ def write_array(root: Path, label: str, *blocks: NDArray[Any]) -> str:
         for block in blocks:
             file.write(np.ascontiguousarray(block).data)
 
-    return _write_new(root, f"{PARTS}/{label}", "npy", write)
+    return _write_new(root, label, "npy", write)
 
 
 def write_part(root: Path, label: str, values: pa.Table | NDArray[Any]) -> tuple[str, int]:

@@ -1,10 +1,10 @@
-"""The one file of a pool that changes: which parts make up each column, and which plans exist."""
+"""The one file of a pool that changes: its columns' parts, what made them, and its plans."""
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailwise.errors import TailwiseError, require
 from tailwise.store.checksums import DamagedFile, checksum
@@ -23,9 +23,8 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class Column:
-    """Values for the first `rows` rows, what made them, and the files that go with them."""
+    """Values for the first `rows` rows, and the files that go with them, such as an index."""
 
-    made_by: dict[str, Any] = field(default_factory=dict)
     parts: tuple[Part, ...] = ()
     files: dict[str, str] = field(default_factory=dict)
 
@@ -37,21 +36,34 @@ class Column:
     def all_files(self) -> set[str]:
         return {*self.files.values(), *(part.file for part in self.parts)}
 
-    def emptied(self) -> "Column":
-        """With nothing but its settings."""
-        return Column(made_by={n: value for n, value in self.made_by.items() if n == "settings"})
 
-    @staticmethod
-    def from_json(record: dict[str, Any]) -> "Column":
-        parts = tuple(Part(**part) for part in record["parts"])
-        return Column(made_by=record["made_by"], parts=parts, files=record["files"])
+class Version(NamedTuple):
+    """A column at one moment.
+
+    Its `generation` changes when its values are replaced. Its `extent` changes whenever it gets
+    more of them: at its end, or in rows that had none.
+    """
+
+    generation: int
+    extent: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRecord:
+    """What a step last ran with. `settings` and `state` are the fields of its own dataclasses."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Version] = field(default_factory=dict)
+    writes: tuple[str, ...] = ()
+    finished: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     """`plans` lists, for each name, the file of each version.
 
-    `asked` holds the options of a `curate` that has yet to reach the stages that record them.
+    `asked` holds the options of a stopped run that no step has recorded yet.
     `deleted` is the highest deleted version of each name, so that no number is used twice.
     `id` tells the pool from a later one in the same folder. A pool of format 1 has none, and the
     names of its files lack their `checksums`.
@@ -60,6 +72,8 @@ class Manifest:
     id: str | None = None
     checksums: dict[str, str] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
+    generations: dict[str, int] = field(default_factory=dict)
+    steps: dict[str, StepRecord] = field(default_factory=dict)
     plans: dict[str, dict[str, str]] = field(default_factory=dict)
     asked: dict[str, Any] = field(default_factory=dict)
     deleted: dict[str, int] = field(default_factory=dict)
@@ -67,6 +81,18 @@ class Manifest:
     @property
     def column_files(self) -> set[str]:
         return {name for column in self.columns.values() for name in column.all_files}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> "Manifest":
+        columns = {
+            name: Column(parts=tuple(Part(**part) for part in own["parts"]), files=own["files"])
+            for name, own in record["columns"].items()
+        }
+        steps = {}
+        for name, own in record["steps"].items():
+            typed = {"inputs": versions_from_json(own["inputs"]), "writes": tuple(own["writes"])}
+            steps[name] = StepRecord(**own | typed)
+        return replace(Manifest(**record), columns=columns, steps=steps)
 
     @staticmethod
     def read(root: Path) -> "Manifest":
@@ -81,10 +107,15 @@ class Manifest:
         try:
             record = json.loads(content)
             version = record.pop("tailwise_format")
-            if version == 1 or (version == FORMAT and sealed and record.pop("checksum")):
-                columns = {name: Column.from_json(c) for name, c in record["columns"].items()}
-                return Manifest(**record | {"columns": columns})
+            if version == 1:
+                from tailwise import format_1
+
+                return format_1.manifest(root, record)
+            if version == FORMAT and sealed and record.pop("checksum"):
+                return Manifest.from_json(record)
             is_newer = version > FORMAT
+        except DamagedFile:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError):
             is_newer = False
         if not is_newer:
@@ -97,3 +128,7 @@ class Manifest:
         record = {"tailwise_format": FORMAT, **vars(self)}
         rest = json.dumps(record, default=vars).encode().removeprefix(b"{")
         replace_file(root / MANIFEST, b'{"checksum": "%b", %b' % (checksum(rest).encode(), rest))
+
+
+def versions_from_json(record: dict[str, list[int]]) -> dict[str, Version]:
+    return {name: Version(*numbers) for name, numbers in record.items()}

@@ -2,24 +2,22 @@
 
 import json
 import os
-import zlib
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from tailwise.mapped import map_array, map_file
 from tailwise.remote import is_remote
 from tailwise.store.checksums import Checker, DamagedFile, checksum_in
-from tailwise.store.manifest import Column, Manifest
-from tailwise.store.schemas import MISSING, SCHEMAS
+from tailwise.store.manifest import Column, Manifest, StepRecord
+from tailwise.store.schemas import LOOKUPS, MISSING, SAMPLES
 from tailwise.store.stacked import StackedArray
 
-EXCLUDED_FOLDER = "excluded"  # the evaluation sets, as a pool inside the pool
+Fields = TypeVar("Fields")
 
 
 class Snapshot:
@@ -94,61 +92,18 @@ class Snapshot:
         problems = self.lookup("sources")["problem"].to_pylist()
         return [number for number, problem in enumerate(problems) if problem == MISSING]
 
-    @property
-    def delta_suits(self) -> bool:
-        """Whether the recorded δ is on the scale of the pair encoder that the pool now has."""
-        meant_for = self.column("clean").made_by.get("encoder")
-        return meant_for in (None, self.column("fits").made_by.get("identity"))
+    def step(self, name: str) -> StepRecord:
+        return self.manifest.steps.get(name, StepRecord())
 
-    @cached_property
-    def delta(self) -> float | None:
-        """The least score of a caption that fits: the user's, or else the derived one."""
-        made_by = self.column("clean").made_by
-        if not (made_by and made_by["settings"]["clean"] and self.delta_suits):
-            return None
-        delta: float | None = (made_by["derived"] or made_by["settings"])["delta"]
-        return delta
+    def settings(self, step: str, dataclass: type[Fields]) -> Fields:
+        """Those that the step last ran with, or else the defaults."""
+        return dataclass(**self.step(step).settings)
 
-    @cached_property
-    def cleaning(self) -> dict[str, Any] | None:
-        """The settings that decide the cleaner's verdicts, if it is on."""
-        settings = self.column("clean").made_by.get("settings", {})
-        if not settings.get("clean"):
-            return None
-        return {
-            "delta": self.delta,
-            "recaptioning": settings["captioner"] != "none",
-            "wrong_labels": settings["wrong_labels"],
-            "editions": [self.column(n).made_by.get("edition", 0) for n in ("recaptions", "votes")],
-        }
+    def state(self, step: str, dataclass: type[Fields]) -> Fields:
+        return dataclass(**self.step(step).state)
 
-    @property
-    def drops_duplicates(self) -> bool:
-        return bool(self.column("score").made_by.get("settings", {}).get("duplicates") == "drop")
-
-    @property
-    def rules(self) -> dict[str, Any]:
-        """While these are equal, a row that was accepted stays so, with the same caption."""
-        return {"cleaning": self.cleaning, "excluding": self.column("matches").made_by}
-
-    def extent(self, *columns: str) -> dict[str, Any]:
-        """Equal at two commits if these columns are, and, under the same rules, all verdicts."""
-        deciding = ("pictures", "fits", "matches", "refits", "votes")
-        lengths = {name: self.column(name).rows for name in (*columns, *deciding)}
-        gone = self.column("retired").rows + self.withdrawals
-        return lengths | {"losses": [gone, self.absent_rows_key]}
-
-    @property
-    def withdrawals(self) -> int:
-        return int(self.column("blocked").made_by.get("rows", 0))
-
-    @property
-    def absent_rows_key(self) -> int:
-        """A cache key for the rows that `add` has dropped, and may bring back."""
-        ranges = self.lookup("sources")["ranges"].to_pylist() if self.missing_sources else []
-        missing = [ranges[number] for number in self.missing_sources if ranges[number]]
-        copies = np.asarray(self.table("held_out_copies")["row"])
-        return zlib.crc32(repr(missing).encode() + copies.tobytes())
+    def generation(self, column: str) -> int:
+        return self.manifest.generations.get(column, 0)
 
     def column(self, name: str) -> Column:
         return self.manifest.columns.get(name, Column())
@@ -176,21 +131,26 @@ class Snapshot:
                 raise DamagedFile(self.root / name, "missing") from None
         return self._buffers[name]
 
-    def table(self, name: str) -> pa.Table:
+    def parts(self, name: str) -> list[Any]:
+        return [self.file(part.file) for part in self.column(name).parts]
+
+    def table(self, name: str, schema: pa.Schema) -> pa.Table:
         if name not in self._tables:
-            parts = [self.file(part.file) for part in self.column(name).parts]
-            self._tables[name] = pa.concat_tables(parts or [SCHEMAS[name].empty_table()])
+            parts = [part.select(schema.names) for part in self.parts(name)]
+            self._tables[name] = pa.concat_tables(parts or [schema.empty_table()])
         return self._tables[name]
 
     def array(self, name: str) -> StackedArray:
-        if name == "pair_image" and self.column("fits").made_by.get("given"):
-            name = "image"
-        return StackedArray([self.file(part.file) for part in self.column(name).parts])
+        return StackedArray(self.parts(name))
+
+    @property
+    def samples(self) -> pa.Table:
+        return self.table("samples", SAMPLES)
 
     def lookup(self, name: str) -> pa.Table:
         """One of the tables that go with the samples: `sources`, `classes` or `held_out`."""
         file = self.column("samples").files.get(name)
-        tables = [SCHEMAS[name].empty_table(), *([self.file(file)] if file else [])]
+        tables = [LOOKUPS[name].empty_table(), *([self.file(file)] if file else [])]
         return pa.concat_tables(tables, promote_options="default")  # format 1 has fewer fields
 
 

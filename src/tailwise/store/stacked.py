@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-Rows = slice | ArrayLike
+Selection = slice | ArrayLike
 
 
-def row_numbers(rows: Rows, length: int) -> NDArray[np.int64]:
+def row_numbers(rows: Selection, length: int) -> NDArray[np.int64]:
     """The rows that a slice, a mask, a number or a list of numbers picks, as in NumPy."""
     if isinstance(rows, slice):
         return np.arange(*rows.indices(length))
@@ -35,7 +35,7 @@ def by_part(
         yield int(part), places, rows[places] - starts[part]
 
 
-def take(table: pa.Table, rows: Rows) -> pa.Table:
+def take(table: pa.Table, rows: Selection) -> pa.Table:
     """Pick rows part by part: pyarrow's own `take` first copies all the parts into one."""
     if isinstance(rows, slice) and rows.step in (None, 1):
         return table[rows]
@@ -66,7 +66,7 @@ class StackedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    def __getitem__(self, index: Rows | tuple[Any, ...]) -> NDArray[Any]:
+    def __getitem__(self, index: Selection | tuple[Any, ...]) -> NDArray[Any]:
         first, *rest = index if isinstance(index, tuple) else (index,)
         if first is Ellipsis:
             return np.asarray(self)[..., *rest]

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from tailwise.errors import TailwiseError, require
+from tailwise.store.checksums import DamagedFile
 from tailwise.store.files import (
     BATCH_BYTES,
     PART_NAME,
@@ -27,10 +28,9 @@ from tailwise.store.files import (
     write_part,
 )
 from tailwise.store.manifest import MANIFEST, Column, Manifest, Part
+from tailwise.store.plan_records import pinned_files
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.stacked import by_part
-from tailwise.store.upgrade import upgraded
-from tailwise.store.versions import pinned_files
 from tailwise.tasks import spans
 
 Change = Callable[[Any, NDArray[np.int64], NDArray[np.int64]], Any]
@@ -42,14 +42,17 @@ FILLED_PART_ROWS = 2**20
 
 
 class Writer:
-    """`now` is the pool as of the last commit."""
+    """`now` is the pool as of the last commit, with any changes that are staged for the next."""
 
     def __init__(self, root: Path) -> None:
         self.now = Snapshot.open(root)
-        self.root = self.now.root
+        self.root, self._committed = self.now.root, self.now.manifest
         self._lent: set[str] = set()
         if self.now.manifest.id is None:
-            self._replace_manifest(upgraded(self.now))
+            from tailwise import format_1
+
+            self.stage(format_1.upgraded(self.now))
+            self.commit({})
 
     @contextmanager
     def lending(self) -> Iterator[Snapshot]:
@@ -61,10 +64,11 @@ class Writer:
             self._lent = set()
         self._delete(lent)
 
-    def extended(self, name: str, part: Part) -> Column:
+    def extended(self, name: str, part: Part, column: Column | None = None) -> Column:
         """The column with one more part, ready to commit."""
         by_bytes = LARGE_PART_BYTES * part.rows // (self.root / part.file).stat().st_size
-        return self._joined(name, self.now.column(name), part, max(LARGE_PART_ROWS, by_bytes))
+        column = column or self.now.column(name)
+        return self._joined(name, column, part, max(LARGE_PART_ROWS, by_bytes))
 
     def appended(self, name: str, values: pa.Table | NDArray[Any]) -> Column:
         """Long texts go into several parts, so that each part can be rewritten as one array."""
@@ -125,22 +129,35 @@ class Writer:
             parts[-run:] = [Part(joined, sum(small.rows for small in parts[-run:]))]
         return replace(column, parts=tuple(parts))
 
-    def commit(self, columns: dict[str, Column], **fields: Any) -> None:
-        """Make these columns, and any other fields of the manifest, part of the pool at once."""
-        before = self.now.manifest
-        after = replace(before, columns=before.columns | columns, **fields)
-        if after != before:
-            self._replace_manifest(after)
-            self._delete(before.column_files)
-
-    def _replace_manifest(self, manifest: Manifest) -> None:
-        self.now.checker.finish()  # nothing that was made from a damaged file may last
-        sync_folder(self.root / PARTS)
-        manifest.write(self.root)
+    def stage(self, manifest: Manifest) -> None:
+        """Take this for the pool's manifest, and write it with the next commit."""
         self.now = self.now.after(manifest)
 
+    @contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        """After an error, forget what was staged meanwhile and not committed."""
+        staged, committed = self.now.manifest, self._committed
+        try:
+            yield
+        except BaseException:
+            self.stage(staged if self._committed is committed else self._committed)
+            raise
+
+    def commit(self, columns: dict[str, Column], **fields: Any) -> None:
+        """Make these columns, and any other fields of the manifest, part of the pool at once."""
+        before, staged = self._committed, self.now.manifest
+        after = replace(staged, columns=staged.columns | columns, **fields)
+        if after != before:
+            self.now.checker.finish()  # nothing that was made from a damaged file may last
+            sync_folder(self.root / PARTS)
+            after.write(self.root)
+            self._committed = after
+        self.stage(after)
+        self._delete(before.column_files)
+
     def sweep(self) -> None:
-        """Delete the files that were written but never committed. No task may be running."""
+        """Commit what is staged, and delete the files that no commit names. No task may run."""
+        self.commit({})
         names = os.listdir(self.root / PARTS)
         self._delete({f"{PARTS}/{name}" for name in names if PART_NAME.fullmatch(name)})
         for path in set(map(str, (self.root / UNPACKED).glob("*"))) - set(self.now.roots):
@@ -148,8 +165,11 @@ class Writer:
 
     def _delete(self, files: set[str]) -> None:
         unused = files - self.now.manifest.column_files - self._lent
-        for name in unused and unused - pinned_files(self.now):
-            (self.root / name).unlink(missing_ok=True)
+        if not unused:
+            return
+        with suppress(DamagedFile):  # a damaged plan may pin any file, so all stay until it goes
+            for name in unused - pinned_files(self.now):
+                (self.root / name).unlink(missing_ok=True)
 
 
 def _small_run(parts: list[Part], large: int) -> int:

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from tailwise.models.pretrained import quiet
-from tailwise.store.plans import SavedPlan
 from tailwise.training import blip_start
 from tailwise.training.objective import Chunk, Encoded, Objective, Tokenizer, Whole
 from tailwise.training.recipe import Recipe, Stage
+from tailwise.versions.saved_plan import SavedPlan
 
 SMOOTHING = 0.1
 

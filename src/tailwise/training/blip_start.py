@@ -11,12 +11,12 @@ from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
 from torch import nn
 
+from tailwise.columns.view import View
 from tailwise.errors import require
 from tailwise.models.pretrained import load_model
 from tailwise.models.weights import fetch, locate
-from tailwise.store.plans import SavedPlan
-from tailwise.store.view import View
 from tailwise.training.recipe import Recipe, merged
+from tailwise.versions.saved_plan import SavedPlan
 
 BERT = "google-bert/bert-base-uncased"
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailwise.errors import require
-from tailwise.store.plans import SavedPlan
 from tailwise.training.objective import Chunk, Encoded, Objective, Whole
 from tailwise.training.recipe import Recipe, Stage
+from tailwise.versions.saved_plan import SavedPlan
 
 
 class Classifier(Objective):

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from tailwise.errors import require
 from tailwise.models.weights import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
-from tailwise.store.plans import SavedPlan
 from tailwise.training.objective import Chunk, Encoded, Objective, Tokenizer
 from tailwise.training.recipe import Recipe, Stage, merged
+from tailwise.versions.saved_plan import SavedPlan
 
 SIGMOID_START = {"init_logit_scale": math.log(10), "init_logit_bias": -10}
 MASKS = {"random": "random", "block": "simple"}
@@ -48,7 +48,8 @@ class Clip(Objective):
         self.mean, self.std = preprocessing["mean"], preprocessing["std"]
         if recipe.recompute:
             self.model.set_grad_checkpointing()
-        for tower in (self.model.visual, getattr(self.model, "transformer", None)) * recipe.compile:
+        towers = self.model.visual, getattr(self.model, "transformer", None)
+        for tower in towers if recipe.compile else ():
             (tower or self.model.text).compile()
 
         # A causal model that reads its end mark never sees the padding, which can then be cut.

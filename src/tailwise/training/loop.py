@@ -17,13 +17,13 @@ from tailwise.errors import TailwiseError, require
 from tailwise.feed.batch import Batch
 from tailwise.feed.loader import Loader
 from tailwise.progress import progress
-from tailwise.store.plans import SavedPlan
 from tailwise.training import checkpoint
 from tailwise.training.gradients import Gradients
 from tailwise.training.metrics import Metrics
 from tailwise.training.objective import Objective
 from tailwise.training.ranks import Ranks
 from tailwise.training.recipe import Recipe, Stage
+from tailwise.versions.saved_plan import SavedPlan
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MOST_SCALE = math.log(100)
@@ -69,7 +69,7 @@ class Loop:
             batches = metrics.waiting_for(_endless(loader))
             for step, batch in zip(range(done + 1, stage.steps + 1), batches, strict=False):
                 lr = learning_rate(stage, step)
-                with blaming(recipe) if step == done + 1 else nullcontext():
+                with explaining_errors(recipe) if step == done + 1 else nullcontext():
                     metrics.add(gradients(batch, (recipe.seed, number, step)))
                 self._update(model, optimiser, gradients.scaler, lr)
 
@@ -138,7 +138,7 @@ class Loop:
 
 
 @contextmanager
-def blaming(recipe: Recipe) -> Iterator[None]:
+def explaining_errors(recipe: Recipe) -> Iterator[None]:
     """What goes wrong in building a model, or in its first step, comes from the recipe."""
     try:
         yield

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.feed.batch import CLIP_MEAN, CLIP_STD
-from tailwise.store.plans import SavedPlan
 from tailwise.training.recipe import Recipe, Stage
+from tailwise.versions.saved_plan import SavedPlan
 
 
 class Texts(NamedTuple):

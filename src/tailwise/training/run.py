@@ -21,13 +21,13 @@ from tailwise.feed import run_record
 from tailwise.feed.captions import require_texts
 from tailwise.models.weights import find_model
 from tailwise.store.files import sync_folder
-from tailwise.store.plans import SavedPlan, open_plan, with_pictures
 from tailwise.store.snapshot import Snapshot
 from tailwise.training import metrics
-from tailwise.training.loop import Loop, blaming
+from tailwise.training.loop import Loop, explaining_errors
 from tailwise.training.objective import Objective
 from tailwise.training.ranks import joined
 from tailwise.training.recipe import FREE, Recipe
+from tailwise.versions.saved_plan import SavedPlan, open_plan, with_pictures
 
 OBJECTIVES = {"clip": "Clip", "blip": "Blip", "classifier": "Classifier"}
 RECORD, LOCK = run_record.FILE, "lock"
@@ -54,7 +54,7 @@ def run(
                 models[number - 2] if number > 1 else ranks.by_first(partial(_start, loop, kind))
             )
             torch.manual_seed(recipe.seed)
-            with blaming(recipe):
+            with explaining_errors(recipe):
                 model = kind(start, recipe, stage, loop.plan)
             if not loop.run(number, model):
                 break
@@ -116,7 +116,7 @@ def _check(plan: SavedPlan, recipe: Recipe, ranks: int) -> None:
             f"A batch of {stage.batch:,} must divide among {ranks} ranks and fit an epoch of "
             f"{min(plan.epoch_lengths):,}. Choose another with --set batch=N.",
         )
-    unlabelled = plan.facts["without_label"]
+    unlabelled = plan.facts.without_label
     if recipe.objective == "classifier":
         require(
             not unlabelled,
@@ -145,7 +145,7 @@ def _start(loop: Loop, kind: type[Objective]) -> Path:
     if not loop.checkpoint_of(1).exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        with blaming(recipe):
+        with explaining_errors(recipe):
             kind.describe(folder, recipe, loop.plan)
     return folder
 

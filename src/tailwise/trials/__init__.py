@@ -1,1 +1,1 @@
-"""Comparing plans by what light heads learn from them."""
+"""Comparing plans by what light probes learn from them."""

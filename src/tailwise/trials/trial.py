@@ -1,4 +1,4 @@
-"""Plans side by side: the same heads, seeds and held-out samples, and as many samples seen."""
+"""Plans side by side: the same probes, seeds and held-out samples, and as many samples seen."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwise.columns.view import View
 from tailwise.devices import one_core_per_thread
 from tailwise.errors import notice, require
 from tailwise.plans.plan import Plan
 from tailwise.progress import progress
 from tailwise.store.snapshot import Snapshot
-from tailwise.store.view import View
-from tailwise.trials.exams import Exam, hold_out
-from tailwise.trials.heads import LinearHead, PairHead
-from tailwise.trials.leads import lead
-from tailwise.trials.lessons import Lessons, targets
+from tailwise.trials.held_out_set import HeldOutSet, hold_out
+from tailwise.trials.improvement import improvement
+from tailwise.trials.probes import LinearProbe, PairProbe
+from tailwise.trials.training_data import TrainingData, targets
 
 SURVEYED, SCALED_BY, FEWEST = 200_000, 4096, 50
 MOST_CLASSES = 50_000
@@ -30,7 +30,7 @@ def compare(
     seeds: int,
     test: Snapshot | None,
 ) -> list[dict[str, Any]]:
-    """Each plan's marks, and its lead over the first. Without a `test` set, rows are held out."""
+    """Each plan's metrics, and its improvement on the first. Without `test`, rows are held out."""
     rows, known = _survey(pool, target)
     require(
         len(rows) >= FEWEST,
@@ -39,46 +39,48 @@ def compare(
     )
     require(
         len(pc.unique(known)) > 1,
-        f"All samples of {pool.root} have the same {target}, so a head has nothing to tell apart.",
+        f"All samples of {pool.root} have the same {target}, so a probe has nothing to tell apart.",
     )
     stored, classes = (
-        pool.array("image"),
+        pool.array("image_vectors"),
         (pc.max(pool.lookup("classes")["label"]).as_py() or 0) + 1,
     )
     require(
         target != "label" or classes <= MOST_CLASSES,
         f"The labels run to {classes - 1:,}, and a trial takes {MOST_CLASSES:,} classes at most.",
     )
-    seen, marks = stored[rows[:: -(-len(rows) // SCALED_BY)]], np.empty((len(plans), seeds, 2))
+    seen, metrics = stored[rows[:: -(-len(rows) // SCALED_BY)]], np.empty((len(plans), seeds, 2))
     fixed = _from_set(test, pool, target, known) if test else None
     originals = np.flatnonzero(View(pool, rows).duplicate_of.is_null())
-    with one_core_per_thread(), progress("Trying", marks[..., 0].size, "heads") as advance:
+    with one_core_per_thread(), progress("Trying", metrics[..., 0].size, "probes") as advance:
         for seed in range(seeds):
-            exam, held = fixed, originals[:0]
-            if not exam:
+            held_out, held = fixed, originals[:0]
+            if not held_out:
                 held = originals[hold_out(known.take(originals), np.random.default_rng(seed))]
                 require(len(held), "No class has a sample to spare. Name a set with --eval.")
-                exam = Exam.of(stored[rows[held]], known.take(held), known)
-            lessons, chance = Lessons(pool, target, rows[held]), exam.chance
+                held_out = HeldOutSet.of(stored[rows[held]], known.take(held), known)
+            data, chance = TrainingData(pool, target, rows[held]), held_out.chance
             for i, plan in enumerate(plans.values()):
-                head = (
-                    LinearHead(seen, classes) if target == "label" else PairHead(seen, known, seed)
+                probe = (
+                    LinearProbe(seen, classes)
+                    if target == "label"
+                    else PairProbe(seen, known, seed)
                 )
-                head.learn(lessons.of(plan, seed, samples), samples)
-                marks[i, seed] = exam.marks(head)
+                probe.learn(data.of(plan, seed, samples), samples)
+                metrics[i, seed] = held_out.metrics(probe)
                 advance(1)
-    if marks[..., 0].mean(1).max() < 1.5 * chance:
+    if metrics[..., 0].mean(1).max() < 1.5 * chance:
         notice(
-            "No head did much better than guessing, so the leads say little. Give more --samples"
+            "No probe did much better than guessing, so the results say little. Give more --samples"
             + (", and check that the set's vectors come from the pool's model." if fixed else ".")
         )
     return [
         {
             "plan": name,
-            "all": lead(own[:, 0], marks[0, :, 0]),
-            "rare": lead(own[:, 1], marks[0, :, 1]),
+            "all": improvement(own[:, 0], metrics[0, :, 0]),
+            "rare": improvement(own[:, 1], metrics[0, :, 1]),
         }
-        for name, own in zip(plans, marks, strict=True)
+        for name, own in zip(plans, metrics, strict=True)
     ]
 
 
@@ -97,7 +99,7 @@ def _survey(pool: Snapshot, target: str) -> tuple[np.ndarray[Any, Any], pa.Array
     return view.rows[usable], own.filter(usable)
 
 
-def _from_set(test: Snapshot, pool: Snapshot, target: str, known: pa.Array) -> Exam:
+def _from_set(test: Snapshot, pool: Snapshot, target: str, known: pa.Array) -> HeldOutSet:
     """Classes are matched by name. For a captioned pool, a class's name serves as its caption."""
     whole = View(test)
     view = View(test, np.flatnonzero(whole.readable & ~whole.dropped))
@@ -119,4 +121,4 @@ def _from_set(test: Snapshot, pool: Snapshot, target: str, known: pa.Array) -> E
         ),
     )
     some = hold_out(own, np.random.default_rng(0), gently=False)
-    return Exam.of(test.array("image")[rows[some]], own.take(some), known)
+    return HeldOutSet.of(test.array("image_vectors")[rows[some]], own.take(some), known)

@@ -21,7 +21,6 @@ from tailwise.vectors.settings import (
     PUBLISHED_MERGE,
     ClusterSettings,
     Compute,
-    default_k,
 )
 
 CENTRE_ABOVE = 0.4
@@ -56,13 +55,18 @@ def find_clusters(
     k: int | None = None,
     seed: int = 0,
     *,
-    merge: float | None = ClusterSettings.merge,
+    merge: float | None = None,
     device: str | None = None,
     memory: float = MEMORY_GIB,
 ) -> Clusters:
     """What `tailwise cluster` does, for an array or memory map (N, d)."""
     rows, compute = UnitRows.of(vectors), Compute(device=device, memory=memory)
-    merged = fit(rows, ClusterSettings(clusters=k, merge=merge, cluster_seed=seed), compute)
+    settings = ClusterSettings(
+        clusters="auto" if k is None else k,
+        merge="auto" if merge is None else merge,
+        cluster_seed=seed,
+    )
+    merged = fit(rows, settings, compute)
     rows = replace(rows, centre=merged.centre)
     assignments = kmeans.collect(rows, kmeans.assign(rows, merged.centroids, compute))
     check_balance(np.bincount(assignments[assignments >= 0]), merge)
@@ -75,15 +79,15 @@ def fit(
     compute: Compute,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Merged:
-    k, seed = settings.clusters or default_k(len(rows)), settings.cluster_seed
+    k, seed = settings.k_for(len(rows)), settings.cluster_seed
     centre = shared_direction(rows, seed)
-    fine = k if settings.merge else max(k, min(FINER * k, MOST_FINE_VALUES // rows.width))
+    fine = k if settings.merge_cosine else max(k, min(FINER * k, MOST_FINE_VALUES // rows.width))
     fitted = kmeans.fit(replace(rows, centre=centre), fine, seed, compute, advance, needed=k)
     sizes = np.bincount(fitted.clusters)
     used = np.flatnonzero(sizes)
     centroids = fitted.centroids[used]
-    if settings.merge:
-        kept = centroids[merge_close(centroids, settings.merge)]
+    if settings.merge_cosine:
+        kept = centroids[merge_close(centroids, settings.merge_cosine)]
     else:
         kept = _linked(centroids * fitted.lengths[used, None], sizes[used], k, compute)
     return Merged(kept, centre, min(k, len(fitted.centroids)), len(fitted.sample))

@@ -16,7 +16,7 @@ from tailwise.vectors.hnsw_index import HnswIndex
 from tailwise.vectors.kernels import Floats, Ints, match_originals
 from tailwise.vectors.nearest import Neighbours
 from tailwise.vectors.rows import Matrix, UnitRows
-from tailwise.vectors.settings import Compute, ScoreSettings
+from tailwise.vectors.settings import Compute, GainSettings, IndexName
 
 PART_ROWS = 2**20
 CHECK_ROWS = 2**13
@@ -56,9 +56,9 @@ def open_index(
 
 def information_gain(
     vectors: Matrix,
-    k: int = ScoreSettings.neighbours,
+    k: int = GainSettings.neighbours,
     *,
-    index: str = ScoreSettings.index,
+    index: IndexName = GainSettings.index,
     device: str | None = None,
 ) -> Floats:
     """For each row of (N, d), the mean cosine distance to its k nearest earlier rows.
@@ -66,7 +66,7 @@ def information_gain(
     With fewer than k earlier rows, those there are count, and the first row's gain is 1. A row
     with a NaN, an infinity or only zeros gets 0, and is no row's neighbour.
     """
-    ScoreSettings(neighbours=k, index=index)
+    GainSettings(neighbours=k, index=index)
     gains = np.zeros(len(vectors), np.float32)
     if not len(gains):
         return gains

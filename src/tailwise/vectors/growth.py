@@ -31,7 +31,7 @@ def new_centroids(
     delivery would found small clusters, which a plan favours. The first `recent` rows came earlier.
     They keep their clusters, but they count, so a concept may also arrive in a trickle.
     """
-    fits, merge = np.empty(len(rows), np.float32), settings.merge or PUBLISHED_MERGE
+    fits, merge = np.empty(len(rows), np.float32), settings.merge_cosine or PUBLISHED_MERGE
     centroids = UnitRows(centroids).read(slice(None))
     for span, nearest in kmeans.assign(rows, centroids, compute):
         fits[span] = np.einsum("ij,ij->i", rows.read(span), centroids[nearest])
@@ -61,7 +61,7 @@ def new_centroids(
     worth = sizes * _cosine_to_the_others(sums, np.maximum(sizes, 1)) - before
     added = (sizes >= FEWEST_MEMBERS) & (new > 0) & (worth >= LEAST_WORTH * rows_per_centroid)
     means = (sums[added] / sizes[added, None]).astype(np.float32)
-    return proposed[added] if settings.merge else means
+    return proposed[added] if settings.merge_cosine else means
 
 
 def _cosine_to_the_others(

@@ -1,17 +1,18 @@
-"""The settings of clustering and scoring. They load without torch, for `--help`."""
+"""The settings of clustering and of gain."""
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from typing import Annotated, Literal
 
 from tailwise.errors import require
+from tailwise.options import Auto, Option, Settings
 from tailwise.tasks import Map, local_map
 
 MEMORY_GIB = 4.0
 PUBLISHED_MERGE = 0.7
 MAX_NEIGHBOURS = 64
-INDEX_NAMES = ("cells", "hnsw")
-DUPLICATES = ("keep", "drop")
+
+IndexName = Literal["cells", "hnsw"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,60 +29,71 @@ class Compute:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterSettings:
-    """k is `clusters`, or about 4·√N. Finer clusters are linked into k, unless `merge` is a cosine:
-    then k are fitted, and those this close are merged, as DynamiCS does at 0.7.
+class ClusterSettings(Settings):
+    GROUP = "Clustering"
 
-    `text_weight` is the captions' share of the cosine between two samples.
-    """
-
-    clusters: int | None = None
-    merge: float | None = None
-    cluster_seed: int = 0
-    text_weight: float = 0.0
+    clusters: Annotated[int | Auto, Option("The most clusters. auto is 4·√N.", "K|auto")] = "auto"
+    merge: Annotated[
+        float | Auto,
+        Option(
+            "Merge centroids this close, as DynamiCS does at 0.7. auto links finer clusters.",
+            "COSINE|auto",
+        ),
+    ] = "auto"
+    text_weight: Annotated[
+        float, Option("The captions' share in how alike two samples are, 0 to 1.", "W")
+    ] = 0.0
+    cluster_seed: Annotated[int, Option("Seeds k-means.", "N")] = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
-            self.clusters is None or (isinstance(self.clusters, Integral) and self.clusters >= 1),
+            self.clusters == "auto" or self.clusters >= 1,
             f"clusters is {self.clusters}. Give a whole number, 1 or more.",
         )
         require(
-            self.merge is None or (isinstance(self.merge, Real) and 0 < self.merge <= 1),
+            self.merge == "auto" or 0 < self.merge <= 1,
             f"merge is {self.merge}. Give auto, or a cosine above 0 and up to 1 (no merging).",
         )
         require(
             0 <= self.text_weight <= 1,
             f"text_weight is {self.text_weight}. Give 0 (pictures alone) to 1 (captions alone).",
         )
-        seed = self.cluster_seed
         require(
-            isinstance(seed, Integral) and seed >= 0,
-            f"The seed is {seed}. Give a whole number, 0 or more.",
+            self.cluster_seed >= 0,
+            f"The seed is {self.cluster_seed}. Give a whole number, 0 or more.",
         )
+
+    @property
+    def merge_cosine(self) -> float | None:
+        """None where clusters are linked."""
+        return None if self.merge == "auto" else self.merge
+
+    def k_for(self, samples: int) -> int:
+        return default_k(samples) if self.clusters == "auto" else self.clusters
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreSettings:
-    """`neighbours` is the k of the gain. Pictures match from `duplicate_cosine` on."""
+class GainSettings(Settings):
+    GROUP = "Gain and duplicates"
 
-    neighbours: int = 4
-    index: str = "cells"
-    duplicates: str = "keep"
-    duplicate_cosine: float = 0.95
+    neighbours: Annotated[
+        int, Option("A sample's gain is its distance to this many nearest earlier ones.", "K")
+    ] = 4
+    index: Annotated[IndexName, Option("The nearest-neighbour index.")] = "cells"
+    duplicates: Annotated[
+        Literal["keep", "drop"], Option("What to do with near-duplicate pictures.")
+    ] = "keep"
+    duplicate_cosine: Annotated[
+        float, Option("Pictures this close are near-duplicates.", "COSINE")
+    ] = 0.95
 
     def __post_init__(self) -> None:
-        k = self.neighbours
+        super().__post_init__()
         require(
-            isinstance(k, Integral) and 1 <= k <= MAX_NEIGHBOURS,
-            f"The number of neighbours is {k}. Give 1 to {MAX_NEIGHBOURS}; the paper uses 4.",
-        )
-        require(
-            self.index in INDEX_NAMES,
-            f"There is no index {self.index!r}. Use {' or '.join(INDEX_NAMES)}.",
-        )
-        require(
-            self.duplicates in DUPLICATES,
-            f"duplicates is {self.duplicates!r}. Use {' or '.join(DUPLICATES)}.",
+            1 <= self.neighbours <= MAX_NEIGHBOURS,
+            f"The number of neighbours is {self.neighbours}. Give 1 to {MAX_NEIGHBOURS}; the "
+            "paper uses 4.",
         )
         require(
             0.5 <= self.duplicate_cosine < 1,

@@ -1,0 +1,1 @@
+"""The columns that users see, and the verdicts on samples, derived from the stored ones."""

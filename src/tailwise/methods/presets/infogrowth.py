@@ -1,0 +1,12 @@
+"""InfoGrowth's sampler: draw without replacement, by gain."""
+
+from tailwise.methods.method import Candidates, GainMethod
+from tailwise.methods.settings import PlanOptions
+from tailwise.plans import levels
+from tailwise.plans.plan import Plan
+
+
+class Preset(GainMethod):
+    def plan(self, candidates: Candidates, options: PlanOptions) -> Plan:
+        settings = options.resolved()
+        return Plan.of(*levels.infogrowth(candidates.weights, settings), settings)
