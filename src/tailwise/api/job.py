@@ -35,7 +35,6 @@ def job(
         signature = inspect.signature(options_type)
         returned = inspect.signature(function).return_annotation
         vars(call)["__signature__"] = signature.replace(return_annotation=returned)
-        vars(call)["options_type"] = options_type
         return call
 
     return decorate

@@ -10,7 +10,10 @@ from tailwise.errors import require
 from tailwise.options import POOL, Device, PoolFolder
 
 
-@command("tailwise curate 'shards/{000..099}.tar' --clean --fraction 0.25", calls="tailwise:curate")
+@command(
+    "tailwise curate 'shards/{000..099}.tar' --clean --fraction 0.25",
+    options_of="tailwise.api.options:CurateJob",
+)
 def curate(json: Json = False, **options: Any) -> None:
     """Add, embed, clean, score, cluster and plan. Run it again to resume, or with more sources."""
     _keep_out_of_the_demo(options)
@@ -27,7 +30,7 @@ def demo(pool: PoolFolder = POOL, device: Device = None, json: Json = False) -> 
     show(done, json, ~Section.PLANS, "default", clip_art.stars(done), reported=True)
 
 
-@command("tailwise add 'new/*.tar'", calls="tailwise:add")
+@command("tailwise add 'new/*.tar'", options_of="tailwise.api.options:AddJob")
 def add(json: Json = False, **options: Any) -> None:
     """Index sources, and give each new sample a row."""
     require(_adds_samples(options), "Name the sources to add, as in: tailwise add 'new/*.tar'")
@@ -35,19 +38,28 @@ def add(json: Json = False, **options: Any) -> None:
     show(tailwise.add(**options), json, Section.SAMPLES)
 
 
-@command("tailwise embed --encoder facebook/dinov2-base --embed-size 224", calls="tailwise:embed")
+@command(
+    "tailwise embed --encoder facebook/dinov2-base --embed-size 224",
+    options_of="tailwise.api.options:EmbedJob",
+)
 def embed(json: Json = False, **options: Any) -> None:
     """Give vectors to each row that lacks them, and drop unreadable pictures."""
     show(tailwise.embed(**options), json, Section.SAMPLES | Section.VECTORS)
 
 
-@command("tailwise clean --captioner http://localhost:8000/v1", calls="tailwise:clean")
+@command(
+    "tailwise clean --captioner http://localhost:8000/v1",
+    options_of="tailwise.api.options:CleanJob",
+)
 def clean(json: Json = False, **options: Any) -> None:
     """Check captions and labels, and repair or drop those that are wrong. Originals are kept."""
     show(tailwise.clean(**options), json, Section.SAMPLES | Section.CLEANING)
 
 
-@command("tailwise score --duplicates drop --exclude imagenet/val", calls="tailwise:score")
+@command(
+    "tailwise score --duplicates drop --exclude imagenet/val",
+    options_of="tailwise.api.options:ScoreJob",
+)
 def score(json: Json = False, **options: Any) -> None:
     """Score what is new about each sample, and find duplicates and matches with evaluation sets."""
     show(tailwise.score(**options), json, Section.SAMPLES | Section.GAINS)
@@ -55,7 +67,7 @@ def score(json: Json = False, **options: Any) -> None:
 
 @command(
     "tailwise cluster --clusters 50000 --merge 0.7",
-    calls="tailwise:cluster",
+    options_of="tailwise.api.options:ClusterJob",
     other_spellings={"cluster_seed": "--seed"},
 )
 def cluster(json: Json = False, **options: Any) -> None:
@@ -63,7 +75,10 @@ def cluster(json: Json = False, **options: Any) -> None:
     show(tailwise.cluster(**options), json, Section.CLUSTERS)
 
 
-@command("tailwise plan --name flatter --alpha 0 --samples 100000", calls="tailwise:make_plan")
+@command(
+    "tailwise plan --name flatter --alpha 0 --samples 100000",
+    options_of="tailwise.api.options:PlanJob",
+)
 def plan(json: Json = False, **options: Any) -> None:
     """Make a new version of a plan. Earlier versions stay as they are."""
     pool = tailwise.Pool(tailwise.make_plan(**options).pool.root)

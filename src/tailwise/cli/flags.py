@@ -81,10 +81,9 @@ def spelt(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def flags_of(function: Any) -> dict[str, Flag]:
-    """Of a function with annotated parameters, or of a job whose options are a dataclass."""
-    owner = getattr(function, "options_type", function)
-    parameters, flags = inspect.signature(function).parameters, {}
+def flags_of(owner: Any) -> dict[str, Flag]:
+    """Of a function with annotated parameters, or of a job's dataclass."""
+    parameters, flags = inspect.signature(owner).parameters, {}
     for name, (type_, option) in declared(owner).items():
         homes = [own for own in getattr(owner, "__mro__", ()) if name in own.__dict__]
         default = parameters[name].default
@@ -96,20 +95,20 @@ def flags_of(function: Any) -> dict[str, Flag]:
 
 @dataclass(frozen=True)
 class Command:
-    """`function` gets the options that were typed. It has its own, and those of what it `calls`.
+    """`function` gets the options that were typed. It has its own, and those of `options_of`.
 
-    Importing that takes a moment, so it happens only for the command that is being run.
+    That names a function or a dataclass, which is imported only for the command that is being run.
     """
 
     name: str
     function: Callable[..., None]
-    calls: str | None
+    options_of: str | None
     example: str
     other_spellings: dict[str, str]
     passes_flags_on: bool
 
     def add_to(self, app: typer.Typer, *, is_chosen: bool) -> None:
-        flags = flags_of(resolve_name(self.calls)) if self.calls and is_chosen else {}
+        flags = flags_of(resolve_name(self.options_of)) if self.options_of and is_chosen else {}
         flags = _grouped(flags | flags_of(self.function))
 
         def run(context: typer.Context, **values: Any) -> None:
@@ -149,13 +148,15 @@ COMMANDS: list[Command] = []
 def command(
     example: str,
     *,
-    calls: str | None = None,
+    options_of: str | None = None,
     name: str | None = None,
     other_spellings: dict[str, str] | None = None,
     passes_flags_on: bool = False,
 ) -> Callable[[Callable[..., None]], None]:
     def register(function: Callable[..., None]) -> None:
         own_name, spellings = name or function.__name__, other_spellings or {}
-        COMMANDS.append(Command(own_name, function, calls, example, spellings, passes_flags_on))
+        COMMANDS.append(
+            Command(own_name, function, options_of, example, spellings, passes_flags_on)
+        )
 
     return register

@@ -9,7 +9,7 @@ from tailwise.errors import counted
 from tailwise.options import POOL, PoolFolder
 
 
-@command("tailwise attach scores.parquet --columns aesthetic", calls="tailwise:attach")
+@command("tailwise attach scores.parquet --columns aesthetic", options_of="tailwise:attach")
 def attach(pool: PoolFolder = POOL, json: Json = False, **options: Any) -> None:
     """Add a table's columns to the pool, for filters, exports and the Loader."""
     done = tailwise.attach(pool, **options)
@@ -20,7 +20,7 @@ def attach(pool: PoolFolder = POOL, json: Json = False, **options: Any) -> None:
     show_result(done, json, *lines)
 
 
-@command("tailwise detach aesthetic", calls="tailwise:detach")
+@command("tailwise detach aesthetic", options_of="tailwise:detach")
 def detach(pool: PoolFolder = POOL, json: Json = False, **options: Any) -> None:
     """Delete columns that were attached or computed."""
     done = tailwise.detach(pool, **options)

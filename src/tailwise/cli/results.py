@@ -16,7 +16,7 @@ def status(pool: PoolFolder = POOL, json: Json = False) -> None:
     show(tailwise.Pool(pool), json, ~Section(0))
 
 
-@command("tailwise report --out for-the-team.html", calls="tailwise:report")
+@command("tailwise report --out for-the-team.html", options_of="tailwise:report")
 def report(json: Json = False, **options: Any) -> None:
     """Write one HTML file that shows what a plan does to the pool. It opens offline."""
     path = tailwise.report(**options)
@@ -24,14 +24,15 @@ def report(json: Json = False, **options: Any) -> None:
     show_result({"report": str(path), "bytes": size}, json, f"Wrote {path}: {decimal(size)}")
 
 
-@command("tailwise explain 000170412 --source 00017.tar", calls="tailwise:Pool.explain")
+@command("tailwise explain 000170412 --source 00017.tar", options_of="tailwise:Pool.explain")
 def explain(pool: PoolFolder = POOL, json: Json = False, **options: Any) -> None:
     """Show a sample's verdict, scores, neighbours, cluster and rate."""
     show_samples(tailwise.Pool(pool).explain(**options), json)
 
 
 @command(
-    "tailwise export --format webdataset --out shards-out --epochs 0-5", calls="tailwise:export"
+    "tailwise export --format webdataset --out shards-out --epochs 0-5",
+    options_of="tailwise:export",
 )
 def export(
     pool: PoolFolder = POOL, plan: PlanName = None, json: Json = False, **options: Any

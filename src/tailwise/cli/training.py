@@ -22,7 +22,7 @@ Changes = Annotated[
 ]
 
 
-@command("tailwise train --recipe clip-tiny --out run --set batch=128", calls="tailwise:train")
+@command("tailwise train --recipe clip-tiny --out run --set batch=128", options_of="tailwise:train")
 def train(set: Changes = None, json: Json = False, **options: Any) -> None:
     """Train a model from a plan, alone or under torchrun. Run it again to resume."""
     done = tailwise.train(settings=dict(map(recipes.parsed, set or [])), **options)
@@ -49,7 +49,9 @@ def open_clip(flags: list[str], pool: PoolFolder = POOL, plan: PlanName = None) 
     raise typer.Exit(train(Path(pool), plan, flags))
 
 
-@command("tailwise eval run imagenet/val", calls="tailwise:evaluate", name="eval")
+@command(
+    "tailwise eval run imagenet/val", options_of="tailwise.api.training:EvaluateJob", name="eval"
+)
 def evaluate(json: Json = False, **options: Any) -> None:
     """Zero-shot accuracy for head, middle and tail classes, and image-text retrieval."""
     done = tailwise.evaluate(**options)
@@ -70,7 +72,7 @@ def _evaluation(done: dict[str, Any]) -> Iterator[str]:
             yield f"{f'Find {side}':<11}{figures}"
 
 
-@command("tailwise trial default flatter --eval imagenet/val", calls="tailwise:trial")
+@command("tailwise trial default flatter --eval imagenet/val", options_of="tailwise:trial")
 def trial(json: Json = False, **options: Any) -> None:
     """Compare plans with uniform sampling in minutes, by small probes on the stored vectors."""
     done = tailwise.trial(*options.pop("plans", []), **options)

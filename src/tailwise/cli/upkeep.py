@@ -13,7 +13,7 @@ from tailwise.errors import counted
 MOST_LINES = 20
 
 
-@command("tailwise verify --decode", calls="tailwise:verify")
+@command("tailwise verify --decode", options_of="tailwise:verify")
 def verify(json: Json = False, **options: Any) -> None:
     """Check the pool's files, its plans and its sources. Exits 1 if anything is wrong."""
     found = tailwise.verify(**options)
@@ -28,7 +28,8 @@ def verify(json: Json = False, **options: Any) -> None:
 
 
 @command(
-    "tailwise withdraw --url https://example.com/a.jpg --uid @uids.txt", calls="tailwise:withdraw"
+    "tailwise withdraw --url https://example.com/a.jpg --uid @uids.txt",
+    options_of="tailwise:withdraw",
 )
 def withdraw(json: Json = False, **options: Any) -> None:
     """Erase samples for good, from the pool and all its plans, and block them from coming back."""
@@ -45,7 +46,7 @@ def withdraw(json: Json = False, **options: Any) -> None:
     show_result(done, json, *lines)
 
 
-@command("tailwise relocate /mnt/old/shards /data/shards", calls="tailwise:relocate")
+@command("tailwise relocate /mnt/old/shards /data/shards", options_of="tailwise:relocate")
 def relocate(json: Json = False, **options: Any) -> None:
     """Point the pool and its plans at sources that have moved."""
     done = tailwise.relocate(**options)
@@ -53,7 +54,7 @@ def relocate(json: Json = False, **options: Any) -> None:
     show_result(done, json, f"Now reading {sources} from {done['new']}.")
 
 
-@command("tailwise prune --keep 2", calls="tailwise:prune")
+@command("tailwise prune --keep 2", options_of="tailwise:prune")
 def prune(json: Json = False, **options: Any) -> None:
     """Delete plans, and free the files that nothing uses."""
     done = tailwise.prune(*options.pop("plans", []), **options)

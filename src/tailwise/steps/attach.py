@@ -46,7 +46,7 @@ class AttachedColumn(Step):
             lines = self._lines[view.selection]
             values = self._values.take(pa.array(lines, mask=(lines < 0) | view.withdrawn))
             parts.append(Part(*write_part(writer.root, self.name, stored_part(values))))
-        writer.stage(writer.now.with_columns({self.name: Column(parts=tuple(parts))}).manifest)
+        writer.stage_columns({self.name: Column(parts=tuple(parts))})
 
 
 def attach(writer: Writer, columns: dict[str, pa.Array], lines: Ints) -> None:

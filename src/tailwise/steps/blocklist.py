@@ -62,11 +62,13 @@ class Blocklist:
         for start in range(0, len(samples) if self.digests else 0, BATCH):
             some, own = samples[start : start + BATCH], found[start : start + BATCH]
             marks = some.select(["length", "stamp"]).to_pydict().values()
-            own |= [digest("source", n) in self.digests for n in some["source"].to_pylist()]
+            sources = pc.unique(some["source"]).to_pylist()
+            blocked = [number for number in sources if digest("source", number) in self.digests]
+            own |= np.isin(some["source"], blocked)
             for names in self._identities(some), _keys_without_pictures(some), *_names(some):
                 own |= [name in self.digests for name in names]
             for i, mark in enumerate(zip(*marks, strict=True)):
-                if not own[i] and digest("stamp", *mark) in self.digests:
+                if mark[0] and not own[i] and digest("stamp", *mark) in self.digests:
                     (picture,) = pictures_of(some[i : i + 1], roots)
                     content, unread = _content(picture), digest("unread", *mark)
                     own[i] = content == unread or not self.digests.isdisjoint({content, unread})

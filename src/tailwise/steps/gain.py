@@ -88,7 +88,7 @@ class Gain(Step):
             "arrival_order": writer.appended("arrival_order", rows),
             "arrivals": writer.filled("arrivals", rows, arrivals),
         }
-        writer.commit(columns)
+        writer.stage_columns(columns)  # they are committed with the indexes, or with the trends
 
     def save_indexes(self, writer: Writer) -> None:
         column, scored = writer.now.column("arrivals"), writer.now.column("gains").rows
@@ -128,4 +128,6 @@ def _change_state(writer: Writer, **fields: Any) -> None:
 
 def _trend(pool: Snapshot, kind: str) -> list[list[float]]:
     gains = stored_table(pool, "gains").select([kind])
+    if gains[kind].null_count == len(gains):
+        return []
     return fit_trend(len(gains), lambda arrivals: floats(take(gains, arrivals)[kind]))

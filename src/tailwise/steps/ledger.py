@@ -354,7 +354,9 @@ class Ledger:
             )
             columns["metadata"] = writer.appended("metadata", metadata.stack(fields))
         sources = pa.Table.from_pylist([vars(s) for s in self._sources], LOOKUPS["sources"])
-        lookups = {"sources": sources, "classes": self._classes.table()}
+        lookups = {"sources": sources}
+        if (classes := self._classes.table()) != writer.now.lookup("classes"):
+            lookups["classes"] = classes
         if self._held_out_changed:
             lookups["held_out"] = pa.Table.from_pylist(
                 [*self._held_out.values()], LOOKUPS["held_out"]

@@ -1,7 +1,6 @@
 """What reading a source again does to the rows that the pool has from it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +95,7 @@ class Revisions:
         if self.retired:
             columns["retired"] = writer.appended("retired", table_of("retired", self.retired))
         graph.mark_rewritten(writer, self._rewritten)
-        writer.stage(replace(writer.now.manifest, columns=writer.now.manifest.columns | columns))
+        writer.stage_columns(columns)
 
 
 def labelled_sources(pool: Snapshot) -> set[int]:

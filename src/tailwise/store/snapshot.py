@@ -149,9 +149,12 @@ class Snapshot:
 
     def lookup(self, name: str) -> pa.Table:
         """One of the tables that go with the samples: `sources`, `classes` or `held_out`."""
-        file = self.column("samples").files.get(name)
-        tables = [LOOKUPS[name].empty_table(), *([self.file(file)] if file else [])]
-        return pa.concat_tables(tables, promote_options="default")  # format 1 has fewer fields
+        if not (file := self.column("samples").files.get(name)):
+            return LOOKUPS[name].empty_table()
+        if (table := self.file(file)).num_columns == len(LOOKUPS[name]):
+            return table
+        tables = LOOKUPS[name].empty_table(), table  # format 1 has fewer fields
+        return pa.concat_tables(tables, promote_options="default")
 
 
 def _parsed(path: Path, data: Any) -> Any:

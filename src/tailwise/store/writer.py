@@ -133,6 +133,9 @@ class Writer:
         """Take this for the pool's manifest, and write it with the next commit."""
         self.now = self.now.after(manifest)
 
+    def stage_columns(self, columns: dict[str, Column]) -> None:
+        self.now = self.now.with_columns(columns)
+
     @contextmanager
     def undoing_on_error(self) -> Iterator[None]:
         """After an error, forget what was staged meanwhile and not committed."""
