@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tailwise.feed.sampler import Sampler
     from tailwise.models.settings import Encoder
     from tailwise.plans.plan import Plan
-    from tailwise.steps.compute import Rows, Step
+    from tailwise.steps.user_step import Rows, Step
     from tailwise.vectors.clustering import find_clusters
     from tailwise.vectors.gain import information_gain
     from tailwise.vectors.kmeans import kmeans
@@ -85,8 +85,8 @@ _HOMES = {
     "trial": "api.trials",
     "report": "api.reports",
     "Encoder": "models.settings",
-    "Rows": "steps.compute",
-    "Step": "steps.compute",
+    "Rows": "steps.user_step",
+    "Step": "steps.user_step",
     **dict.fromkeys(["attach", "compute", "detach"], "api.own_columns"),
     "Plan": "plans.plan",
     "find_clusters": "vectors.clustering",

@@ -59,7 +59,7 @@ def plan_record(pool: Snapshot, file: str) -> PlanRecord:
     versions = dict.fromkeys(KEPT, Version(NEVER, 0))
     if pool.manifest.id is None:  # the pool is still as that release left it
         columns = json.loads((pool.root / MANIFEST).read_bytes())["columns"]
-        versions = _OldPool(pool.root, columns).plan_inputs(read, facts.get("traits_from"))
+        versions = _OldPool(pool.root, columns).plan_inputs(read, settings, facts)
     facts["without_text"] = min(facts["without_caption"], facts["without_label"])  # at most
     return PlanRecord(
         asked=_with_auto(asked),
@@ -239,19 +239,24 @@ class _OldPool:
             steps["cluster"].inputs["samples"] = Version(0, 0)
         return replace(self.manifest, steps=steps)
 
-    def plan_inputs(self, read: Json, traits_from: list[str] | None) -> dict[str, Version]:
+    def plan_inputs(self, read: Json, settings: Json, facts: Json) -> dict[str, Version]:
+        def files(column: str) -> list[str]:
+            return [part.file for part in self._pool.column(column).parts]
+
         now = self._extent("samples") | self._rules()
         now["no duplicates"] = Rules.of(self._pool).drops_duplicates
-        versions = self._versions((*KEPT, "captions", "labels"), not now.items() <= read.items())
-        files = {name: read.get(name) for name in ("clusters", "gains")}
-        files |= {"caption_scores": read.get("scores"), "gains": files["gains"] or traits_from}
-        for name, then in files.items():
-            if then:
-                is_same = then == [part.file for part in self._pool.column(name).parts]
-                versions |= self._versions((name,), not is_same)
-        if "filtered" in read:  # that release could miss a change to what a filter reads
-            versions["filters"] = Version(NEVER, 0)
-        return versions
+        is_same = now.items() <= read.items()
+        own = {"clusters": read.get("clusters"), "caption_scores": read.get("scores")}
+        own["gains"] = (
+            facts["traits_from"] if settings["method"] == "concepts" else read.get("gains")
+        )
+        names = [name for name, then in own.items() if then is not None]
+        is_same &= all(own[name] == files(name) for name in names)
+        if (filtered := read.get("filtered")) is not None:
+            columns = [n for n in ("metadata", "clusters", "gains") if {*files(n)} & {*filtered}]
+            is_same &= {*filtered} == {file for name in columns for file in files(name)}
+            names += [*columns, "caption_scores"]
+        return self._versions((*KEPT, "captions", "labels", *names), not is_same)
 
     def _versions(self, names: tuple[str, ...], stale: bool) -> dict[str, Version]:
         if stale:

@@ -6,6 +6,7 @@ The docs promise that for all but a derived δ, the votes on labels, and cluster
 import json
 import os
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -21,27 +22,27 @@ import tailwise
 pytestmark = pytest.mark.filterwarnings("ignore::tailwise.TailwiseWarning")
 
 SHARD = 12
-START = {"clusters": 5, "captioner": "none", "wrong_labels": "keep", "delta": 0.5, "clean": False}
+FIXED = {"captioner": "none", "wrong_labels": "keep"}
+# Each setting starts with its first value, and a change gives it the next.
 CHOICES = {
     "caption_field": ["caption", "other"],
     "label_field": ["label", "other"],
-    "encoder": [0, 1],
-    "pair_encoder": [0, 1],
-    "clean": [True, False],
-    "delta": [0.2, 0.5],
-    "exclude": ["none", "held-out.tar"],
-    "neighbours": [2, 4],
+    "encoder": [],  # models and files are made by the test
+    "clean": [False, True],
+    "delta": [0.5, -1],
+    "pair_encoder": [],
+    "exclude": [],
+    "neighbours": [4, 2],
     "duplicates": ["keep", "drop"],
     "duplicate_cosine": [0.9999, 0.995],
-    "clusters": [3, 5],
+    "clusters": [5, 3],
     "text_weight": [0, 0.5],
-    "method": ["concepts", "classes", "combined", "top-score"],
+    "method": ["concepts", "combined", "top-score", "classes"],
     "where": ["none", "letters > 12"],
 }
-changes = st.sampled_from([{name: own} for name, values in CHOICES.items() for own in values])
-# How far each run gets, as if it were stopped there.
-extents = st.sampled_from(["add", "embed", "clean", "score", "curate", "curate"])
-histories = st.lists(st.tuples(changes | st.just("grow"), extents), min_size=2, max_size=6)
+CHANGES = [*CHOICES, "grow", "method", "encoder", "clean", "exclude", "grow"]
+# How far the run after a change gets, as if it were stopped there.
+extents = st.sampled_from(["curate", "add", "embed", "clean", "score"])
 
 
 class Letters:
@@ -85,26 +86,30 @@ def models(make_encoder, clip, tmp_path_factory):
     return {"encoder": [make_encoder(0), make_encoder(1)], "pair_encoder": [clip, other_clip]}
 
 
-@settings(max_examples=int(os.environ.get("TAILWISE_HISTORIES", 10)))
-@given(history=histories)
-def test_any_history_ends_as_a_fresh_pool_does(models, history):
+@settings(max_examples=int(os.environ.get("TAILWISE_HISTORIES", 3)))
+@given(st.permutations(CHANGES), st.lists(extents, min_size=len(CHANGES), max_size=len(CHANGES)))
+def test_after_any_history_a_pool_is_as_a_fresh_one(models, changes, extents):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        places = models | {"exclude": {"none": "none", "held-out.tar": folder / "held-out.tar"}}
-        write_patches(folder / "held-out.tar", [4, 15])
-        sources = [write_source(folder, 0), write_source(folder, 1)]
-        options = START | {name: paths[0] for name, paths in models.items()}
-        options["duplicate_cosine"] = 0.9999
+        held_out = write_patches(folder / "held-out.tar", [4, 15])
+        values = {
+            n: cycle(own) for n, own in (CHOICES | models | {"exclude": ["none", held_out]}).items()
+        }
+        options = FIXED | {name: next(own) for name, own in values.items()}
+        sources, has_grown = [write_source(folder, 0), write_source(folder, 1)], False
         run_until("curate", folder / "pool", sources, options)
-        for change, extent in history:
+        for number, (change, extent) in enumerate(
+            zip(changes, [*extents[1:], "curate"], strict=True)
+        ):
             if change == "grow":
-                sources.append(write_source(folder, len(sources)))
+                sources, has_grown = [*sources, write_source(folder, len(sources))], True
             else:
-                options |= {n: places[n][v] if n in places else v for n, v in change.items()}
-            run_until(extent, folder / "pool", sources, options)
-        run_until("curate", folder / "pool", sources, options | {"refit": len(sources) > 2})
-        run_until("curate", folder / "fresh", sources, options)
-        assert_same(tailwise.Pool(folder / "pool"), tailwise.Pool(folder / "fresh"))
+                options[change] = next(values[change])
+            run_until(extent, folder / "pool", sources, options | {"refit": has_grown})
+            if extent == "curate":
+                run_until("curate", fresh := folder / f"fresh-{number}", sources, options)
+                assert_same(tailwise.Pool(folder / "pool"), tailwise.Pool(fresh))
+                has_grown = False
 
 
 def assert_same(pool, fresh):

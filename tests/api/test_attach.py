@@ -50,6 +50,7 @@ def test_a_table_is_joined_and_what_is_unmatched_is_counted(pool, names, form):
     [
         ("a.csv", "key,mine\n001,0.5\n002,\n"),
         ("a.CSV", '\ufeffMy scores\r\n\r\n Key ; Mine \r\n"001";0.5\r\n;\r\n002;\r\n'),
+        ("a.csv", '"key","mine"\n"001",0.5\n"002",NA\n'),
         ("a.tsv", "mine\tkey\n0.5\t001\n"),
         ("a.jsonl", '{"key": "001", "Mine": 0.5}\n\n{"key": "002"}\n'),
     ],
@@ -61,13 +62,18 @@ def test_the_command_reads_tables_as_people_save_them(tmp_path, pool, name, cont
     assert values(pool) == [None, 0.5, *[None] * 8]
 
 
+def test_a_frame_is_joined_by_an_index_that_names_the_samples(pool):
+    tailwise.attach(pool, pd.DataFrame({"mine": range(10)}).rename_axis("row").iloc[::-1])
+    assert values(pool) == [*range(10)]
+
+
 def test_several_files_are_one_table_and_the_pools_own_columns_stay(tmp_path, pool):
     for n in 0, 1:
         table = pa.table({"uid": [uid(n)], "width": [500 + n], "mine": [n]})
         pq.write_table(table, tmp_path / f"{n}.parquet")
     with pytest.warns(TailwiseWarning, match="has its own width"):
         tailwise.attach(pool, f"{tmp_path}/*.parquet")
-    tailwise.attach(pool, f"{tmp_path}/*.parquet", columns="full_width=width")
+    tailwise.attach(pool, [*tmp_path.glob("*.parquet")], columns="full_width=width")
     assert pool.table(["mine", "width", "full_width"], [1]).to_pylist() == [
         {"mine": 1, "width": 1, "full_width": 501}
     ]
@@ -104,6 +110,10 @@ def test_a_sample_that_changed_is_found_by_its_new_row(tmp_path):
         ({"key": [1, 2], "mine": [1, 2]}, "leading zeros"),
         ({"row": ["a"], "mine": [1]}, "cannot be joined"),
         ({"key": ["001"]}, "no columns that the pool lacks"),
+        ({"row": [True, False], "mine": [1, 2]}, "truth values"),
+        (pa.table([range(10)] * 2, ["mine"] * 2), "the same name"),
+        (pd.DataFrame({"mine": range(10)}).iloc[::-1], "not the pool's rows in order"),
+        ({"mine": pd.Series(range(10)).iloc[::-1]}, "not the pool's rows in order"),
         (np.zeros(10), "Give it a name"),
     ],
 )
@@ -155,6 +165,8 @@ def test_exports_status_and_explain_show_the_column(tmp_path, pool):
     with tarfile.open(tmp_path / "out/epoch-0/00000.tar") as tar:
         assert json.load(tar.extractfile(f"{0:012}.json"))["my score"] == 6
     assert "my score, attached; 10 values" in run("status", "--pool", pool.path).stdout
+    tailwise.attach(pool, {"delta": range(10)})
+    assert pool.explain("003")[0]["own_columns"] == {"my score": 6, "delta": 3}
     assert "my score: 6" in run("explain", "003", "--pool", pool.path).stdout
 
 

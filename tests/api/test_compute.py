@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+import torch
 from colours import swapped, write_patches
 from making import column, holds, picture, write_shard, write_tar
 
@@ -97,6 +98,65 @@ def test_a_changed_setting_computes_the_columns_anew(pool):
     ]
 
 
+@dataclass(slots=True)
+class Holding:
+    value: object
+
+    reads, writes = ("row",), {"held": int}
+
+    def compute(self, rows):
+        return {"held": list(torch.tensor(rows.numbers))}
+
+
+def layer(weight):
+    made = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(made.weight, weight)
+    return made
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        float,
+        np.float32,
+        lambda n: np.where(np.arange(2000) == 500, n, 0),
+        lambda n: torch.tensor([1 + n / 10**6]),
+        lambda n: {"key": [f"secret {n}", None]},
+        layer,
+    ],
+)
+def test_any_data_in_a_step_is_a_setting_and_none_is_stored(pool, form):
+    assert [tailwise.compute(pool, Holding(form(1)))["computed"] for _ in range(2)] == [40, 0]
+    with pytest.warns(TailwiseWarning, match="have changed: value"):
+        assert tailwise.compute(pool, Holding(form(2)))["computed"] == 40
+    assert not holds(pool, b"secret")
+
+
+def test_a_step_may_count_load_its_model_late_and_reuse_its_memory(pool):
+    class Busy(torch.nn.Module):
+        reads, writes, batch_size = ("row",), {"own": int}, 8
+
+        def __init__(self):
+            super().__init__()
+            self.layer, self.late, self.seen, self.out = layer(1), None, 0, np.zeros(8, int)
+
+        def compute(self, rows):
+            self.late, self.seen = layer(2), self.seen + len(rows)
+            self.out[:] = rows.numbers
+            return {"own": self.out}
+
+    steps = [*[Busy()] * 2, Busy()]
+    assert [tailwise.compute(pool, step)["computed"] for step in steps] == [40, 0, 0]
+    assert values(pool, "own") == [*range(40)]
+
+
+def test_attached_values_are_computed_over_only_on_request(pool):
+    tailwise.attach(pool, {"twice": np.ones(40)})
+    with pytest.raises(TailwiseError, match="was attached"):
+        tailwise.compute(pool, Recording())
+    assert tailwise.compute(pool, Recording(), rebuild=True)["computed"] == 40
+
+
 def test_dropped_rows_are_passed_over_until_they_are_back(tmp_path, pool):
     tailwise.score(pool, exclude=write_shard(tmp_path / "b.tar", [5]), duplicate_cosine=0.99999)
     tailwise.compute(pool, step := Recording())
@@ -164,6 +224,8 @@ def test_a_withdrawal_erases_the_values_without_the_steps_code(pool):
         ({"reads": ["text_vector"]}, "has no text vectors"),
         ({"writes": {"score": float}}, "'score' of its own"),
         ({"writes": {"shout": list}}, "Use float, int, bool, str"),
+        ({"writes": {"shout": pa.binary()}}, "cannot have the type binary"),
+        ({"batch_size": 0}, "batch_size is 0"),
         ({"writes": {"shout": str}}, "with the keys of its `writes`"),
         ({"writes": {"shout": float, "letters": int}}, "shout cannot be stored"),
         ({"compute": lambda rows: {"shout": ["A"], "letters": [1]}}, "1 values of shout for 40"),

@@ -66,8 +66,9 @@ def test_a_picture_without_a_sound_vector_is_dropped_with_the_reason(tmp_path):
     assert rows(pool, "reason") == reasons
 
 
-class InTraining(torch.nn.Module):
-    encode = Thumbnail().encode
+class InTraining(Thumbnail):
+    def encode(self, pictures):
+        return torch.nn.BatchNorm1d(16)(torch.tensor(super().encode(pictures)).float())
 
 
 class OneNumber:
@@ -77,7 +78,12 @@ class OneNumber:
 
 @pytest.mark.parametrize(
     ("encoder", "message"),
-    [(len, "an object with a method"), (InTraining(), "eval"), (OneNumber(), r"of shape \(4,\)")],
+    [
+        (len, "an object with a method"),
+        (Thumbnail, "an object with a method"),
+        (InTraining(), "eval"),
+        (OneNumber(), r"of shape \(4,\)"),
+    ],
 )
 def test_an_object_that_is_no_encoder_is_refused_and_the_vectors_stay(pool, encoder, message):
     with pytest.raises(TailwiseError, match=message):

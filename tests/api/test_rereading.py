@@ -1,6 +1,7 @@
 """Reading a source another way, or a copy of it with more columns, keeps the rows and vectors."""
 
 import json
+import warnings
 
 import pandas as pd
 import pyarrow as pa
@@ -107,3 +108,23 @@ def test_a_withdrawn_sample_stays_erased_under_another_field(tmp_path, options):
     tailwise.add(source, pool=pool, caption_field="better")
     assert rows(pool, "caption", "reason")[2:4] == [("secret 2.", None), (None, "withdrawn")]
     assert not holds(pool, b"secret 3.")
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_new_column_with_a_common_name_is_used_and_the_rows_stay(tmp_path, options, name):
+    table = pd.read_csv(source := write(tmp_path, "csv"))
+    table[["file", "better"]].rename(columns={"better": "title"}).to_csv(source, index=False)
+    vectors = vector_files(pool := tailwise.curate(source, **options))
+    table.rename(columns={"better": "title"}).to_csv(new := tmp_path / f"{name}.csv", index=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*takes its place")
+        tailwise.curate(new, pool=pool)
+    expected = [(text, n % 2) for n, text in enumerate(COLUMNS["caption"])]
+    assert (rows(pool, "caption", "label"), vector_files(pool)) == (expected, vectors)
+
+
+def test_a_copy_whose_new_column_gives_the_labels_leaves_no_old_class(tmp_path, options):
+    pool = tailwise.add(write(tmp_path, "csv"), pool=options["pool"])
+    with pytest.warns(TailwiseWarning, match="takes its place"):
+        tailwise.add(write(tmp_path, "csv", "b", more="x"), pool=pool, label_field="more")
+    assert set(rows(pool, "label", "label_name")) == {(0, "x")}

@@ -113,8 +113,12 @@ def currency(pool):
 def test_what_was_up_to_date_or_not_stays_so_through_the_upgrade(tmp_path, old_pool):
     assert currency(old_pool) == (False, False, False)
     rewrite_manifest(old_pool, without_withdrawals_since)
+    record = json.loads((path := next(old_pool.path.glob("parts/plan-filtered-*"))).read_text())
+    record["facts"]["inputs"]["filtered"] = part_files(old_pool, "metadata")
+    path.write_text(json.dumps(record))
     assert currency(old_pool) == (True, True, False)
     tailwise.relocate(HOME, tmp_path, old_pool)
+    assert tailwise.make_plan(old_pool, "filtered").version == "filtered@1"
     assert currency(old_pool) == (True, True, False)
 
 

@@ -47,6 +47,7 @@ def explain(pool: Snapshot, key: str, source: str | None) -> list[dict[str, Any]
 def _record(pool: Snapshot, row: int, plans: list[SavedPlan]) -> dict[str, Any]:
     view = View(pool, [row])
     (record,) = table(pool, None, [row]).to_pylist()
+    own = {name: record.pop(name) for name in user.names(pool)}
     near, cosines = (
         view.field("gains", n, view.arrival)[0].as_py() for n in ("neighbours", "cosines")
     )
@@ -60,7 +61,7 @@ def _record(pool: Snapshot, row: int, plans: list[SavedPlan]) -> dict[str, Any]:
         **record,
         "original_label_name": view.name_of(view.samples["label"])[0].as_py(),
         "delta": view.rules.delta,
-        "own_columns": user.names(pool),
+        "own_columns": own,
         "arrival": int(view.arrival[0]) if view.arrival[0] >= 0 else None,
         "neighbours": [
             _brief(pool, other) | {"cosine": cosine}

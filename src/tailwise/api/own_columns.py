@@ -18,7 +18,8 @@ from tailwise.options import Device, Option, PoolFolder
 from tailwise.sources import value_tables
 from tailwise.steps import attach as attaching
 from tailwise.steps import user_columns
-from tailwise.steps.compute import Computation, Step
+from tailwise.steps.compute import Computation
+from tailwise.steps.user_step import Step
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.writer import writing
 
@@ -32,6 +33,7 @@ def attach(
         Option(
             "Parquet, CSV, TSV or JSON Lines, with a column uid, key or row. Globs work.",
             "TABLE",
+            repeated=True,
             positional=True,
         ),
     ],
@@ -80,20 +82,36 @@ def attach(
 
 
 def _as_dictionary(values: Any) -> dict[str, Any]:
-    if isinstance(values, str | os.PathLike):
-        values = value_tables.read(os.fspath(values), NAMING_COLUMNS)
+    paths = [values] if isinstance(values, str | os.PathLike) else values
+    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+        values = value_tables.read(list(map(os.fspath, paths)), NAMING_COLUMNS)
+    if hasattr(values, "reset_index") and hasattr(values, "columns"):  # pandas' data frame
+        is_named = {str(name).lower() for name in values.index.names} & {*NAMING_COLUMNS}
+        is_named -= {str(name).lower() for name in values.columns}
+        pairs = list((values.reset_index() if is_named else values).items())
     elif hasattr(values, "__arrow_c_stream__") and hasattr(values, "columns"):
-        values = pa.table(values)
-    if isinstance(values, pa.Table):
-        values = dict(zip(values.column_names, values.columns, strict=True))
-    require(
-        isinstance(values, Mapping),
-        f"A {type(values).__name__} cannot be attached. Give it a name, as in "
-        '{"aesthetic": values}, or give a table or its file.',
-    )
-    lowered = {str(name).strip().lower(): column for name, column in values.items()}
-    require(len(lowered) == len(values), f"Some of {[*values]} differ only in letter case.")
+        table = pa.table(values)
+        pairs = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        require(
+            isinstance(values, Mapping),
+            f"A {type(values).__name__} cannot be attached. Give it a name, as in "
+            '{"aesthetic": values}, or give a table or its file.',
+        )
+        pairs = list(values.items())
+    lowered = {str(name).strip().lower(): column for name, column in pairs}
+    names = ", ".join(str(name) for name, _ in pairs)
+    require(len(lowered) == len(pairs), f"Some columns have the same name: {names}. Rename them.")
     return {name: own for name, own in lowered.items() if not name.startswith("__index_level")}
+
+
+def _require_pools_order(table: dict[str, Any]) -> None:
+    for name, column in table.items():
+        require(
+            not hasattr(column, "reset_index") or np.array_equal(column.index, range(len(column))),
+            f"The values of {name} have an index that is not the pool's rows in order. Give a data "
+            "frame whose index, or one of whose columns, is named key, uid or row.",
+        )
 
 
 def _naming(pool: Snapshot, table: dict[str, Any], on: str | None) -> Naming | None:
@@ -102,9 +120,13 @@ def _naming(pool: Snapshot, table: dict[str, Any], on: str | None) -> Naming | N
     if len(names) > 1 and not uids.has_field(pool):
         names = [name for name in names if name != "uid"]
     if not names:
+        _require_pools_order(table)
         return None
     name = on or names[0]
     entries = user_columns.as_arrow(name, table[name])
+    require(
+        entries.type != pa.bool_(), f"The table's {name} holds truth values. Give names or rows."
+    )
     sources = user_columns.as_arrow("source", table["source"]) if "source" in table else None
     return Naming(pool, name, entries, sources)
 

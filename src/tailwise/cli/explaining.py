@@ -22,8 +22,8 @@ def lines(record: Record) -> Iterator[str]:
     yield from _gain(record)
     if record["cluster"] is not None:
         yield f"Cluster   {record['cluster']}, of {record['cluster_size']:,} samples"
-    for number, name in enumerate(record["own_columns"]):
-        value = "no value" if record[name] is None else str(record[name])[:TEXT_WIDTH]
+    for number, (name, own) in enumerate(record["own_columns"].items()):
+        value = "no value" if own is None else str(own)[:TEXT_WIDTH]
         yield f"{'' if number else 'Columns':<10}{name}: {value}"
     for version, rate in record["rates"].items():
         yield f"Plan      {version}: " + (f"{rate:.3g} draws an epoch" if rate else "never drawn")

@@ -7,11 +7,12 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from tailwise.errors import require
+from tailwise.errors import TailwiseError, require
 from tailwise.models import int8_check
-from tailwise.models.settings import Encoder
+from tailwise.models.settings import Encoder, batch_size_of
 
 BATCH_SIZE, PROBE_VALUES = 64, 256
+MOST_ROUNDING = 0.1  # between unit vectors; that is a cosine of 0.995
 
 
 class ObjectEncoder:
@@ -21,17 +22,17 @@ class ObjectEncoder:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._name = encoder, type(encoder).__name__
-        self.batch_size: int = getattr(encoder, "batch_size", BATCH_SIZE)
+        self.batch_size = batch_size_of(encoder, BATCH_SIZE)
         self.picture_size: int | None = getattr(encoder, "picture_size", None)
-        if isinstance(encoder, torch.nn.Module):
-            require(
-                not any(module.training for module in encoder.modules()),
-                f"{self._name} is in training mode, where a picture's vector may depend on chance "
-                "or on its batch. Call its eval() first.",
-            )
-        probes = self._raw(list(int8_check.pictures()))
+        pictures = int8_check.pictures()
+        probes = _unit(self._raw(pictures))
         self.width = probes.shape[1]
-        values = _unit(probes).ravel()[:: -(-probes.size // PROBE_VALUES)]
+        require(
+            np.linalg.norm(self(pictures[:2]) - probes[:2], axis=1).max() < MOST_ROUNDING,
+            f"{self._name} gives one picture different vectors from batch to batch. Call eval() on "
+            "its model, and leave out random crops and flips.",
+        )
+        values = probes.ravel()[:: -(-probes.size // PROBE_VALUES)]
         self.identity = {"width": self.width, "probe": values.astype(float).round(5).tolist()}
 
     def __call__(self, pictures: list[Image.Image]) -> NDArray[np.float16]:
@@ -47,7 +48,12 @@ class ObjectEncoder:
     def _raw(self, pictures: list[Image.Image]) -> NDArray[np.float32]:
         with torch.no_grad():
             output: Any = self._encoder.encode(pictures)
-        vectors = np.asarray(output.float().cpu() if torch.is_tensor(output) else output)
+        try:
+            vectors = np.asarray(output.float().cpu() if torch.is_tensor(output) else output)
+        except (ValueError, TypeError) as error:
+            raise TailwiseError(
+                f"{self._name}.encode gave no array of shape (pictures, width): {error}"
+            ) from None
         require(
             vectors.ndim == 2 and len(vectors) == len(pictures) and vectors.dtype.kind in "fiu",
             f"{self._name}.encode gave {vectors.dtype} of shape {vectors.shape} for "

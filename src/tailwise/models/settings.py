@@ -1,6 +1,7 @@
 """The settings of embedding and cleaning."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, runtime_checkable
 from urllib.parse import urlsplit
@@ -75,7 +76,9 @@ class EncoderSettings(Settings):
             given["encoder"] = resolved(encoder)
         elif encoder is not None:
             require(
-                isinstance(encoder, Encoder) and "embed_size" not in given,
+                isinstance(encoder, Encoder)
+                and not isinstance(encoder, type)
+                and "embed_size" not in given,
                 "An encoder is a model's name or folder, or an object with a method "
                 "encode(pictures). Such an object sizes the pictures itself, without embed_size.",
             )
@@ -173,6 +176,16 @@ class CleanSettings(Settings):
     @property
     def captioner_name(self) -> str:
         return str(self.captioner)
+
+
+def batch_size_of(own: object, usual: int) -> int:
+    """Of a user's encoder or step."""
+    size = getattr(own, "batch_size", None)
+    require(
+        size is None or (isinstance(size, Integral) and int(size) >= 1),
+        f"{type(own).__name__}.batch_size is {size!r}. Give a whole number, 1 or more.",
+    )
+    return int(size or usual)
 
 
 def is_server(captioner: str) -> bool:

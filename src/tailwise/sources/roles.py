@@ -23,6 +23,8 @@ CAPTIONS = (*CAPTION_FIELDS, "sentences", "sentence", "alttext", "alt", "descrip
 LABELS = (*LABEL_FIELDS, "labels", "classname", "labelname", "category")
 KEYS = ("key", "uid", "id", "imageid", "sampleid")
 URLS = ("url", "imageurl", "imgurl")
+COLUMN = "the column "  # how `add` names one in a role
+NO_COLUMN = "\0none"  # as a named field, it keeps the common names from being used
 PROBLEM = "\0problem"
 QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 NOT_LETTERS = re.compile(r"[\s_-]")
@@ -37,6 +39,8 @@ SPELLINGS = {
 
 def column_for(names: Iterable[str], named: str | None, common: Sequence[str]) -> str | None:
     """The one that the user named, or else the first common one, however it is spaced."""
+    if named == NO_COLUMN:
+        return None
     if named in (names := list(names)):
         return named
     plain = {name if name.isalpha() else NOT_LETTERS.sub("", name): name for name in names[::-1]}

@@ -83,7 +83,7 @@ def _read(path: Path, table: pa.Table, context: Context) -> Reading:
             "name it with --caption-field or --label-field."
         )
     columns = {"pictures": picture, "captions": has_captions and caption, "classes": label}
-    found = {role: [f"the column {name}"] for role, name in columns.items() if name} | by_keys
+    found = {role: [roles.COLUMN + name] for role, name in columns.items() if name} | by_keys
     return Reading(
         samples,
         notices=notices,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from tailwise.errors import TailwiseError, require
@@ -10,11 +11,14 @@ from tailwise.sources import delimited, parquet, roles, table_files
 from tailwise.sources.patterns import expand
 from tailwise.sources.settings import Mistaken
 
+# How R, pandas and spreadsheets write a missing number.
+MISSING = pa.array(["na", "n/a", "#n/a", "<na>", "null", "none"])
 
-def read(pattern: str, naming_columns: tuple[str, ...]) -> pa.Table:
-    """The files that a path, a folder or a pattern names, as one table with lower-case names."""
-    paths = []
-    for path in expand(pattern):
+
+def read(patterns: list[str], naming_columns: tuple[str, ...]) -> pa.Table:
+    """The files that paths, folders or patterns name, as one table with lower-case names."""
+    paths, pattern = [], ", ".join(patterns)
+    for path in (path for own in patterns for path in expand(own)):
         if not isinstance(path, Path):
             raise TailwiseError(f"{path} is not a local file. Download or mount it.")
         inside = (own for own in path.rglob("[!.]*") if table_files.ENDING.search(own.name))
@@ -33,12 +37,20 @@ def read(pattern: str, naming_columns: tuple[str, ...]) -> pa.Table:
         raise TailwiseError(
             f"The tables of {pattern} differ in a column's type: {error}."
         ) from None
+    require(
+        {*table.column_names} & {*naming_columns},
+        f"{pattern} has no column {' or '.join(naming_columns)} to join by. It has: "
+        f"{', '.join(table.column_names[:40])}.",
+    )
     if b"spelt" not in (table.schema.metadata or {}):
         return table
-    as_text = [name for name in table.column_names if name in (*naming_columns, "source")]
-    typed = roles.metadata_columns(table.drop_columns(as_text), spelt=True)
-    columns = {name: roles.blank_as_null(table[name]) for name in as_text}
-    return pa.table(columns | {name.rpartition(":")[0]: own for name, own in typed.items()})
+    columns = {name: roles.blank_as_null(table[name]) for name in table.column_names}
+    for name in columns.keys() - {*naming_columns, "source"}:
+        known = pc.if_else(pc.is_in(pc.utf8_lower(table[name]), MISSING), "", table[name])
+        (typed,) = roles.metadata_columns(pa.table({name: known}), spelt=True).values()
+        if typed.type != pa.large_string():
+            columns[name] = typed
+    return pa.table(columns)
 
 
 def _read_one(path: Path, naming_columns: tuple[str, ...]) -> pa.Table:

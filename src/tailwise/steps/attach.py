@@ -89,6 +89,6 @@ def _require_one_value(
             line = next(line for line in repeats if values[line] != values[firsts[line]])
             raise TailwiseError(
                 f"The table has the {naming.name} {naming.entries[line].as_py()!r} more than once, "
-                f"with different values of {name}. Keep one line for each sample, or give it a "
-                "column source beside key. Nothing was attached.",
+                f"with different values of {name}. Keep one line for each sample, give it a "
+                "column source beside key, or join it by row. Nothing was attached.",
             )

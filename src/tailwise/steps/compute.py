@@ -1,12 +1,9 @@
 """Compute: run a user's own step on the rows that lack its values."""
 
-import inspect
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, is_dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,123 +16,27 @@ from tailwise.columns.table import Columns
 from tailwise.columns.vectors import stored_column, vectors
 from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, counted, notice, require
-from tailwise.graph import BLANK, Ints
-from tailwise.models.loaded import Models
+from tailwise.graph import BLANK
 from tailwise.progress import progress
 from tailwise.steps import user_columns
 from tailwise.steps.resources import Resources
+from tailwise.steps.step_settings import settings_of
 from tailwise.steps.user_columns import PICTURE, VECTORS
-from tailwise.steps.whole_pictures import whole_pictures
+from tailwise.steps.user_step import Computed, ComputeTask, Step
 from tailwise.store.snapshot import Snapshot
 from tailwise.store.writer import Writer
 from tailwise.tasks import spans
 
-PICTURE_BATCH, OTHER_BATCH, BATCHES_IN_PART = 64, 8192, 4
+BATCHES_IN_PART = 4
 SECONDS_BETWEEN_COMMITS = 5.0
 TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_(), str: pa.large_string()}
 
 
-class Rows:
-    """A batch for a step. `rows[name]` gives what the step reads, with one value for each row.
+@dataclass(frozen=True, kw_only=True)
+class ComputedState:
+    """The attributes that the step changes as it runs, such as counters, are no settings."""
 
-    That is a list of PIL images for "picture", a float32 array for vectors, and a pyarrow array
-    for any other column. `numbers` are the pool rows, and `device` is where a model should run.
-    """
-
-    def __init__(self, numbers: Ints, values: dict[str, Any], device: str | None) -> None:
-        self.numbers, self._values, self._device = numbers, values, device
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, name: str) -> Any:
-        require(name in self._values, f"The step asks for rows[{name!r}]. Add that to its `reads`.")
-        return self._values[name]
-
-    @property
-    def device(self) -> str:
-        from tailwise.devices import pick_device  # torch takes over a second
-
-        return str(pick_device(self._device))
-
-
-class Step(Protocol):
-    """A user's own columns. `writes` has each one's type: float, int, bool, str, or pyarrow's.
-
-    It may also have `settings`, a `batch_size`, and a `picture_size`, as an `Encoder` may.
-    """
-
-    @property
-    def reads(self) -> Sequence[str]: ...
-
-    @property
-    def writes(self) -> Mapping[str, Any]: ...
-
-    def compute(self, rows: Rows, /) -> Mapping[str, Any]:
-        """For each column that it writes, one value for each row."""
-
-
-class Computed(NamedTuple):
-    """`rows` have got values. Among them, `unreadable` have none, for want of their pictures."""
-
-    rows: Ints
-    values: dict[str, pa.Array]
-    unreadable: int
-
-
-@dataclass(frozen=True)
-class ComputeTask:
-    pool: Snapshot
-    step: Step
-    types: dict[str, pa.DataType]  # by the names that the step uses
-    models: Models
-
-    @cached_property
-    def batch_size(self) -> int:
-        usual = PICTURE_BATCH if PICTURE in self.step.reads else OTHER_BATCH
-        return int(getattr(self.step, "batch_size", usual))
-
-    def __call__(self, rows: Ints) -> Computed:
-        places, results = list(range(len(rows))), []
-        batches: Any = (dict.fromkeys(places[s]) for s in spans(0, len(rows), self.batch_size))
-        if PICTURE in self.step.reads:
-            size = getattr(self.step, "picture_size", None)
-            decoded = whole_pictures(View(self.pool, rows), places, self.batch_size, size)
-            batches = (pictures for pictures, _ in decoded)
-        order = np.full(len(rows), -1)
-        for batch in filter(None, batches):
-            order[list(batch)] = np.count_nonzero(order >= 0) + np.arange(len(batch))
-            results.append(self._computed(rows[list(batch)], list(batch.values())))
-        picks = pa.array(order, mask=order < 0)
-        values = {
-            name: pa.chunked_array([own[name] for own in results], type_).take(picks)
-            for name, type_ in self.types.items()
-        }
-        return Computed(rows, values, picks.null_count)
-
-    def _computed(self, rows: Ints, pictures: list[Any]) -> dict[str, pa.Array]:
-        view, columns, given = View(self.pool, rows), Columns(self.pool), dict[str, Any]()
-        for name in self.step.reads:
-            if name == PICTURE:
-                given[name] = pictures
-            elif name in VECTORS:
-                given[name] = vectors(self.pool, VECTORS[name])[rows].astype(np.float32)
-            else:
-                given[name] = pa.chunked_array(columns.read(view, name)).combine_chunks()
-        result = self.step.compute(Rows(rows, given, self.models.device))
-        about = f"{type(self.step).__name__}.compute"
-        require(
-            isinstance(result, Mapping) and result.keys() == self.types.keys(),
-            f"{about} must return a dictionary with the keys of its `writes`: {[*self.types]}.",
-        )
-        arrays = {n: user_columns.as_arrow(n, result[n], own) for n, own in self.types.items()}
-        for name, array in arrays.items():
-            require(
-                len(array) == len(rows),
-                f"{about} gave {len(array):,} values of {name} for {len(rows):,} rows. Give one "
-                "for each, with None where there is none.",
-            )
-        return arrays
+    changes_itself: Sequence[str] = ()
 
 
 class ComputedColumn(graph.Step):
@@ -149,14 +50,21 @@ class ComputedColumn(graph.Step):
         self._computation, self._rebuild = computation, rebuild
 
     def can_continue(self, pool: Snapshot) -> bool:
-        before = pool.step(self.name).settings
-        if pool.column(self.name).rows and before != self.settings and not self._rebuild:
-            differing = [n for n in before | self.settings if before.get(n) != self.settings.get(n)]
+        before, name = pool.step(self.name).settings, self.name.removeprefix(user.PREFIX)
+        has_values = bool(pool.column(self.name).rows) and not self._rebuild
+        require(
+            before or not has_values,
+            f"The column {name} was attached, and computing it would lose those values. Write "
+            "another name, or give rebuild=True.",
+        )
+        ignored = pool.state(self.name, ComputedState).changes_itself
+        differing = [n for n in before | self.settings if before.get(n) != self.settings.get(n)]
+        if has_values and (differing := [n for n in differing if n not in ignored]):
             notice(
-                f"The column {self.name.removeprefix(user.PREFIX)} is computed anew, since these "
-                f"have changed: {', '.join(differing)}."
+                f"The column {name} is computed anew, since these have changed: "
+                f"{', '.join(differing)}."
             )
-        return before == self.settings and not self._rebuild
+        return has_values and not differing
 
     def update(self, writer: Writer) -> None:
         if self.name == user.PREFIX + self._computation.names[0]:
@@ -176,8 +84,12 @@ class Computation:
             not {user.PREFIX + name for name in self.names} & {*self.inputs},
             "A step cannot read a column that it writes. Give the new column another name.",
         )
-        self.settings = {"class": type(step).__qualname__, "reads": sorted(step.reads)}
-        self.settings |= {"writes": str(self._types), **_settings_of(step)}
+        self._own = settings_of(step)
+        self.settings = self._own | {
+            "class": type(step).__qualname__,
+            "reads": str(sorted(step.reads)),
+            "writes": str(self._types),
+        }
         self.counts = {"computed": 0, "unreadable": 0, "waiting": 0}
 
     def run(self, writer: Writer, rebuild: bool) -> None:
@@ -187,7 +99,7 @@ class Computation:
         if waiting := self.counts["waiting"]:
             notice(
                 f"{counted(waiting, 'samples are')} pending, or without a value of what the step "
-                "reads. Run `tailwise curate`, and then this step again."
+                "reads. Curate, attach or compute that, and then run this step again."
             )
 
     def fill(self, writer: Writer) -> None:
@@ -205,7 +117,17 @@ class Computation:
                         self._commit(writer, finished)
                         last_commit = time.monotonic()
             finally:  # an error in the user's code loses none of the parts before it
+                self._note_own_changes(writer)
                 self._commit(writer, finished)
+
+    def _note_own_changes(self, writer: Writer) -> None:
+        now = settings_of(self._step)
+        changed = {name for name in now | self._own if now.get(name) != self._own.get(name)}
+        for step in (user.PREFIX + name for name in self.names):
+            known = writer.now.state(step, ComputedState).changes_itself
+            graph.record_state(
+                writer, step, ComputedState(changes_itself=sorted({*changed, *known}))
+            )
 
     def _is_due(self, view: View) -> Mask:
         lacking = ~view.dropped & ~np.all([user.is_done(view, name) for name in self.names], 0)
@@ -243,7 +165,7 @@ def _require_step(step: Any) -> None:
 
 def _arrow_type(name: str, type_: Any) -> pa.DataType:
     if isinstance(type_, pa.DataType):
-        return pa.large_string() if type_ == pa.string() else type_
+        return user_columns.stored_type(type_)
     require(
         type_ in tuple(TYPES),
         f"The column {name} has the type {type_!r}. Use float, int, bool, str, or a pyarrow type.",
@@ -281,23 +203,3 @@ def _has(view: View, name: str) -> Mask:
     if name in HAS_VALUE:
         return HAS_VALUE[name](view)
     return view.reached(name if name in FILLED_IN_ORDER else "samples")
-
-
-def _settings_of(step: Any) -> dict[str, Any]:
-    """Its `settings`, or else those of its attributes that are plain values."""
-    if (settings := getattr(step, "settings", None)) is not None:
-        named = asdict(settings) if is_dataclass(settings) else dict(settings)  # type: ignore[arg-type]
-        return {str(name): repr(value) for name, value in named.items()}
-    ignored = ("reads", "writes", "batch_size")
-    return {
-        name: repr(value)
-        for name in dir(step)
-        if not (name.startswith("_") or name in ignored)
-        and _is_plain(value := inspect.getattr_static(step, name))
-    }
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | os.PathLike)

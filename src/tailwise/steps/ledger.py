@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from tailwise import graph
 from tailwise.columns import metadata
 from tailwise.columns.stored import Mask
+from tailwise.columns.view import View
 from tailwise.errors import TailwiseError, counted, notice
 from tailwise.models.settings import EmbedSettings
 from tailwise.remote import is_within, place
 from tailwise.sources import splits
 from tailwise.sources.discovery import Found, outermost
 from tailwise.sources.indexing import Indexed, Job, index
+from tailwise.sources.roles import COLUMN, NO_COLUMN
 from tailwise.sources.sample import Reading, to_table
 from tailwise.sources.settings import FIELDS, Context, ReadSettings
 from tailwise.steps.blocklist import NAMING_FIELDS, POSITIONS, Blocklist
@@ -90,6 +92,22 @@ def roles(pool: Snapshot) -> dict[str, list[str]]:
     return {role: list(names) for role, names in found.items()}
 
 
+def _pictures(samples: pa.Table) -> list[tuple[Any, ...]]:
+    return [tuple(row.values()) for row in samples.select(["key", "length", "stamp"]).to_pylist()]
+
+
+def _roles_in(layout: str | None) -> dict[str, list[str]] | None:
+    return json.loads(layout)["roles"] if layout else None
+
+
+def _text_columns(roles: dict[str, list[str]] | None) -> tuple[str | None, ...]:
+    """The fields to name, for a table to get its captions and labels from the same columns."""
+    if roles is None:
+        return None, None
+    named = (roles.get(role) or [NO_COLUMN] for role in ("captions", "classes"))
+    return tuple(own[0].removeprefix(COLUMN) if COLUMN in own[0] else NO_COLUMN for own in named)
+
+
 class Ledger:
     """Collects new rows, and commits them together with the sources that they came from."""
 
@@ -101,6 +119,8 @@ class Ledger:
         self._classes = Classes(writer.now.lookup("classes"))
         self._samples: list[pa.Table] = []
         self._revisions = Revisions(writer)
+        starts = [s.ranges[0][0] for s in self._sources if s.kind == "table" and s.ranges]
+        self._tables_first_pictures = {*_pictures(View(writer.now, starts).samples)}
         self._in_order = is_in_order(writer.now)
         self._blocklist = Blocklist(writer.now)
         self._held_out = {row["path"]: row for row in writer.now.lookup("held_out").to_pylist()}
@@ -131,22 +151,23 @@ class Ledger:
         self._settings, self._vectors = replace(self._settings, **typed), vectors
         unnamed = back.keys() - set(found)
         jobs = [self._job(source, {} if source in unnamed else typed) for source in wanted]
-        self._renumber_if_all_labels_change(jobs)
-        # Only the first must have the fields that were named: sources differ, and typing errs.
-        later = [name for name in typed if name not in FIELDS]
-        return jobs[:1] + [replace(j, context=replace(j.context, typed=later)) for j in jobs[1:]]
-
-    def _renumber_if_all_labels_change(self, jobs: list[Job]) -> None:
-        """The classes are then numbered as in a new pool. That takes one commit for all sources."""
         relabelled = {
             number
             for job in jobs
             if (number := self._by_path.get(str(job.found.path))) is not None
             and job.context.settings.label_field != self._sources[number].read_with.label_field
         }
-        if relabelled and relabelled >= labelled_sources(self._writer.now):
-            self._classes = Classes(LOOKUPS["classes"].empty_table())
-            self.is_renumbering = True
+        self._renumber_if_all_labels_change(relabelled)
+        # Only the first must have the fields that were named: sources differ, and typing errs.
+        later = [name for name in typed if name not in FIELDS]
+        return jobs[:1] + [replace(j, context=replace(j.context, typed=later)) for j in jobs[1:]]
+
+    def _renumber_if_all_labels_change(self, relabelled: set[int]) -> None:
+        """The classes are then numbered as in a new pool. That takes one commit for all sources."""
+        if not relabelled or self.is_renumbering:
+            return
+        if relabelled >= labelled_sources(self._writer.now):
+            self._classes, self.is_renumbering = Classes(LOOKUPS["classes"].empty_table()), True
 
     def _job(self, found: Found, typed: dict[str, Any]) -> Job:
         """A known source is read as before, and a new one as the pool's last were."""
@@ -205,6 +226,10 @@ class Ledger:
             self._by_contents[source.contents] = number
             # Format 1 recorded no layout, and took other classes from the paths.
             is_read_another_way = source.read_with != before.read_with or before.layout is None
+            was, now = _text_columns(_roles_in(before.layout)), _text_columns(reading.roles)
+            if source.ranges and before.layout and was[1] != now[1] and not self.waiting_rows:
+                self._renumber_if_all_labels_change({number})
+            is_read_another_way |= was != now
             self._take(number, reading, chosen, is_read_another_way)
         self._changed |= source != before
 
@@ -270,13 +295,20 @@ class Ledger:
         return other, indexed
 
     def _as_others_were_read(self, indexed: Indexed, number: int) -> Indexed:
-        """A new table may be a known one with one more column, which the user names as a field."""
-        job, before = indexed.job, recorded(self._writer.now)
-        is_new_table = job.found.kind == "table" and not self._sources[number].ranges
-        if not (is_new_table and self._writer.now.rows) or job.context.settings == before:
+        """A new table may be a known one with one more column, now taken as captions or labels."""
+        job = indexed.job
+        if job.found.kind != "table" or self._sources[number].ranges or not indexed.contents:
             return indexed
-        context = replace(job.context, settings=before, typed=())
-        return index(Job(job.found, None, context)) or indexed
+        if self._tables_first_pictures.isdisjoint(_pictures(indexed.reading.samples[:1])):
+            return indexed
+        layouts = {s.layout for s in self._sources if s.kind == "table" and s.ranges}
+        known = {_text_columns(_roles_in(layout)) for layout in layouts}
+        for fields in known - {_text_columns(indexed.reading.roles)}:
+            settings = replace(job.context.settings, caption_field=fields[0], label_field=fields[1])
+            again = index(Job(job.found, None, replace(job.context, settings=settings, typed=())))
+            if again and again.contents and again.contents in self._by_contents:
+                return again
+        return indexed
 
     def _numbered(self, number: int, reading: Reading) -> pa.Table:
         """The samples with their source's and classes' numbers, and withdrawn ones erased."""

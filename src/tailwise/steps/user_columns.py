@@ -50,20 +50,27 @@ def checked_names(pool: Snapshot, names: list[Any]) -> list[str]:
     return lowered
 
 
+def without_tensors(values: Any) -> Any:
+    """A tensor, or a list of them, as NumPy's. They may be on a GPU, or in bfloat16."""
+    if isinstance(values, list | tuple) and any(hasattr(value, "detach") for value in values):
+        return [without_tensors(value) for value in values]
+    if not hasattr(values, "detach"):
+        return values
+    tensor = values.detach().cpu()
+    is_narrow = tensor.dtype.is_floating_point and tensor.itemsize < 4
+    return (tensor.float() if is_narrow else tensor).numpy()[()]
+
+
 def as_arrow(name: str, values: Any, type_: pa.DataType | None = None) -> pa.Array:
     """From a list, an array, a tensor or a series. NaN is a missing value."""
-    if hasattr(values, "detach"):  # a tensor, which may be on a GPU or in bfloat16
-        values = values.detach().cpu()
-        values = (
-            values.float() if values.dtype.is_floating_point and values.itemsize < 4 else values
-        )
-        values = values.numpy()
     try:
         require(not isinstance(values, str | bytes | dict | set), f"it is {values!r:.40}")
-        array = _array(values)
+        array = _array(without_tensors(values), type_)
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
-        array = array.cast(type_ or _stored_type(array.type))
+        is_rounded = type_ == pa.bool_() and pa.types.is_floating(array.type)
+        require(not is_rounded, "its values are numbers")
+        array = array.cast(type_ or stored_type(array.type))
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         wanted = f"one {type_} value" if type_ else "one number, truth value, text or vector"
         raise TailwiseError(
@@ -73,27 +80,28 @@ def as_arrow(name: str, values: Any, type_: pa.DataType | None = None) -> pa.Arr
     return pc.if_else(pc.is_nan(array), None, array) if pa.types.is_floating(array.type) else array
 
 
-def _array(values: Any) -> pa.Array:
+def _array(values: Any, type_: pa.DataType | None) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return pa.chunked_array(values).combine_chunks()
     if not isinstance(values, np.ndarray) or values.ndim != 2:
         return pa.array(values, from_pandas=True)
-    flat = pa.array(values.ravel())
-    return (
-        flat if values.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
-    )
+    flat, width = pa.array(values.ravel()), values.shape[1]
+    is_list = width > 1 or hasattr(type_, "value_type")
+    return pa.FixedSizeListArray.from_arrays(flat, width) if is_list else flat
 
 
-def _stored_type(type_: pa.DataType) -> pa.DataType:
+def stored_type(type_: pa.DataType) -> pa.DataType:
     """Filters and exports take these."""
     if type_ in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_temporal(type_):
         return pa.large_string()
     if type_ in (pa.float16(), pa.null()) or pa.types.is_decimal(type_):
         return pa.float32() if type_ == pa.float16() else pa.float64()
-    if hasattr(type_, "value_type"):
-        _stored_type(type_.value_type)
-        return type_
-    require(pa.types.is_primitive(type_), f"its values are of the type {type_}")
+    item = getattr(type_, "value_type", type_)
+    is_plain = pa.types.is_primitive(item) and not pa.types.is_temporal(item)
+    require(
+        is_plain or item in (pa.string(), pa.large_string()),
+        f"A column cannot have the type {type_}. Use numbers, truth values, text, or lists.",
+    )
     return type_
 
 

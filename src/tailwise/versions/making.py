@@ -98,13 +98,12 @@ def make_version(writer: Writer, name: str, asked: PlanOptions) -> None:
         options = replace(options, order="shards" if any(map(is_remote, pool.roots)) else "shuffle")
     _require_columns(pool, method)
     choice.check(options, pool)
-    read = inputs.versions(pool, _inputs(pool, method, options))
     listing = subset.digest(str(options.subset)) if options.subset else None
     with suppress(DamagedPlan):  # a new version takes its place
         if name in pool.manifest.plans:
             newest = SavedPlan(pool, name)
-            before = newest.asked, newest.inputs, newest.facts.subset, newest.settings.order
-            if before == (asdict(asked), read, listing, options.order):
+            before = newest.asked, newest.facts.subset, newest.settings.order
+            if before == (asdict(asked), listing, options.order) and newest.is_current(pool):
                 return
 
     candidates, facts = _candidates(pool, method, options)
@@ -119,7 +118,7 @@ def make_version(writer: Writer, name: str, asked: PlanOptions) -> None:
         fingerprint=plan.fingerprint,
         arrays=_written_arrays(pool, plan),
         pins=_pins(pool),
-        inputs=read,
+        inputs=inputs.versions(pool, _inputs(pool, method, options)),
         facts=asdict(facts),
     )
     writer.commit({}, plans=with_version(pool.manifest, name, record.write(pool.root, name)))
