@@ -29,6 +29,7 @@ bench: .venv/installed-bench .venv/seaweedfs/bin/weed
 	$(BIN)/python benchmarks/sources.py "$(PHOTOS)"
 	$(BIN)/python benchmarks/epoch_order.py
 	$(BIN)/python benchmarks/mixing.py
+	$(BIN)/python benchmarks/own_columns.py
 	if [ -x .venv/seaweedfs/bin/weed ]; then $(BIN)/python benchmarks/s3.py "$(PHOTOS)"; fi
 
 bench-gpu: .venv/installed-bench

@@ -1,4 +1,4 @@
-"""Reading one source: the task of the add stage."""
+"""Reading one source: the task of `add`."""
 
 import errno
 import gc
