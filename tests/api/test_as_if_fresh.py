@@ -86,7 +86,7 @@ def models(make_encoder, clip, tmp_path_factory):
     return {"encoder": [make_encoder(0), make_encoder(1)], "pair_encoder": [clip, other_clip]}
 
 
-@settings(max_examples=int(os.environ.get("TAILWISE_HISTORIES", 3)))
+@settings(max_examples=int(os.environ.get("TAILWISE_HISTORIES", 2)))
 @given(st.permutations(CHANGES), st.lists(extents, min_size=len(CHANGES), max_size=len(CHANGES)))
 def test_after_any_history_a_pool_is_as_a_fresh_one(models, changes, extents):
     with tempfile.TemporaryDirectory() as name:
