@@ -2,17 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PATCHES := .venv/patches.npy
 
+# Modules are compiled as they are first imported, and the tests start hundreds of processes.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench bench-gpu demo test
 
 demo: .venv/installed
 	$(BIN)/tailwise demo --pool demo-pool
 
+# The files run in their own order: sorted by their number of tests, the slowest would come last.
 test: .venv/installed-dev .venv/img2dataset/installed .venv/seaweedfs/bin/weed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # PHOTOS is a folder of 1,000 or more JPEGs.
 bench: .venv/installed-bench .venv/seaweedfs/bin/weed
@@ -57,5 +61,5 @@ $(BIN)/python:
 	if command -v micromamba; then micromamba create -y -q -p "$(CURDIR)/.venv/seaweedfs" -c conda-forge seaweedfs=4.18; fi
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
 	touch $@
